@@ -1,0 +1,19 @@
+//! The values that every other layer passes around: dtypes, shapes, tensors, errors and device names.
+//!
+//! This crate depends on no other crate of the project.
+
+mod dtype;
+mod element;
+mod error;
+mod shape;
+mod storage;
+mod tensor;
+
+pub use dtype::DType;
+pub use element::{Bool, Element};
+pub use error::{Code, Context, Error, Result};
+pub use half::{bf16, f16};
+pub use num_complex::{Complex32, Complex64};
+pub use shape::{Dims, MAX_ELEMENTS, MAX_RANK, PartialShape, Shape};
+pub use storage::AlignedBytes;
+pub use tensor::Tensor;
