@@ -1,0 +1,118 @@
+//! Conversions between messages and tensors or shapes.
+
+use prost::encoding::{decode_varint, encode_varint};
+use ringstep_tensor::{
+    Bool, Complex32, Complex64, DType, Element, PartialShape, Result, Shape, Tensor, bail, bf16, ensure, error, f16,
+};
+
+use super::tensor_shape_proto::Dim;
+use super::{Bytes, TensorProto, TensorShapeProto};
+
+/// The most bytes that repeating a constant's last string may produce.
+const MAX_REPEATED_STRING_BYTES: usize = 1 << 31;
+
+impl TensorShapeProto {
+    /// The shape, in which -1 is an unknown size.
+    pub fn to_partial(&self) -> Result<PartialShape> {
+        if self.unknown_rank {
+            return Ok(PartialShape(None));
+        }
+        let known: Vec<_> = self.dim.iter().map(|dim| if dim.size == -1 { 1 } else { dim.size }).collect();
+        Shape::from_sizes(&known)?;
+        Ok(PartialShape(Some(self.dim.iter().map(|dim| usize::try_from(dim.size).ok()).collect())))
+    }
+
+    /// The shape, all of which must be known.
+    pub fn to_shape(&self) -> Result<Shape> {
+        let partial = self.to_partial()?;
+        partial.known().ok_or_else(|| error!(InvalidArgument, "the shape {partial} is not fully known"))
+    }
+
+    /// The message for a shape.
+    pub fn from_partial(shape: &PartialShape) -> Self {
+        let dim = |size: &Option<usize>| Dim { size: size.map_or(-1, |size| size as i64), name: String::new() };
+        Self { dim: shape.0.iter().flatten().map(dim).collect(), unknown_rank: shape.0.is_none() }
+    }
+}
+
+impl TensorProto {
+    /// The value. A list of elements that is too short repeats its last one, and an empty one means zeros.
+    pub fn to_tensor(&self) -> Result<Tensor> {
+        let dtype = DType::from_number(self.dtype)?;
+        let shape = self.tensor_shape.as_ref().map_or(Ok(Shape::scalar()), TensorShapeProto::to_shape)?;
+        match dtype {
+            DType::Resource | DType::Variant => bail!(Unimplemented, "{dtype} constants are not supported"),
+            DType::String => self.to_strings(shape),
+            _ if !self.tensor_content.is_empty() => Tensor::from_bytes(dtype, shape, &self.tensor_content),
+            DType::F32 => fill(shape, self.float_val.iter().copied()),
+            DType::F64 => fill(shape, self.double_val.iter().copied()),
+            DType::F16 => fill(shape, self.half_val.iter().map(|&bits| f16::from_bits(bits as u16))),
+            DType::BF16 => fill(shape, self.half_val.iter().map(|&bits| bf16::from_bits(bits as u16))),
+            DType::I8 | DType::I16 | DType::I32 | DType::U8 | DType::U16 => {
+                fill(shape, self.int_val.iter().copied())?.cast(dtype)
+            }
+            DType::I64 => fill(shape, self.int64_val.iter().copied()),
+            DType::U32 => fill(shape, self.uint32_val.iter().copied()),
+            DType::U64 => fill(shape, self.uint64_val.iter().copied()),
+            DType::Bool => fill(shape, self.bool_val.iter().copied().map(Bool::from)),
+            DType::C64 => fill(shape, self.scomplex_val.chunks_exact(2).map(|z| Complex32::new(z[0], z[1]))),
+            DType::C128 => fill(shape, self.dcomplex_val.chunks_exact(2).map(|z| Complex64::new(z[0], z[1]))),
+        }
+    }
+
+    fn to_strings(&self, shape: Shape) -> Result<Tensor> {
+        let count = shape.count();
+        if !self.tensor_content.is_empty() {
+            let mut rest = &self.tensor_content[..];
+            let lengths = read_lengths(&mut rest, count)?;
+            return Tensor::from_strings(shape, split_strings(rest, &lengths)?);
+        }
+        let Some(last) = self.string_val.last() else { return Tensor::zeros(DType::String, shape) };
+        let repeats = count.saturating_sub(self.string_val.len());
+        if repeats.saturating_mul(last.len() + size_of::<Vec<u8>>()) > MAX_REPEATED_STRING_BYTES {
+            bail!(ResourceExhausted, "a string constant of shape {shape} is beyond the limit of 2 GiB");
+        }
+        let strings = self.string_val.iter().chain(std::iter::repeat(last)).take(count);
+        Tensor::from_strings(shape, strings.cloned().collect())
+    }
+
+    /// The message for a tensor. A resource or variant keeps only its dtype and shape.
+    pub fn from_tensor(tensor: &Tensor) -> Self {
+        Self {
+            dtype: tensor.dtype() as i32,
+            tensor_shape: Some(TensorShapeProto::from_partial(&tensor.shape().into())),
+            tensor_content: Bytes::copy_from_slice(tensor.bytes()),
+            string_val: tensor.strings().map_or(Vec::new(), <[_]>::to_vec),
+            ..Self::default()
+        }
+    }
+}
+
+fn fill<T: Element>(shape: Shape, listed: impl ExactSizeIterator<Item = T>) -> Result<Tensor> {
+    let mut tensor = Tensor::zeros(T::DTYPE, shape)?;
+    let values = tensor.values_mut::<T>()?;
+    let (head, tail) = values.split_at_mut(listed.len().min(values.len()));
+    head.iter_mut().zip(listed).for_each(|(slot, value)| *slot = value);
+    if let Some(&last) = head.last() {
+        tail.fill(last);
+    }
+    Ok(tensor)
+}
+
+/// Takes the varint lengths that precede packed strings.
+pub(crate) fn read_lengths(bytes: &mut &[u8], count: usize) -> Result<Vec<u64>> {
+    (0..count).map(|_| decode_varint(bytes).map_err(|_| error!(DataLoss, "the string lengths are cut short"))).collect()
+}
+
+/// Appends the varint lengths that precede packed strings.
+#[allow(dead_code)]
+pub(crate) fn write_lengths(bytes: &mut Vec<u8>, lengths: &[u64]) {
+    lengths.iter().for_each(|&length| encode_varint(length, bytes));
+}
+
+/// Cuts packed strings apart; they must use up `bytes`.
+pub(crate) fn split_strings(mut bytes: &[u8], lengths: &[u64]) -> Result<Vec<Vec<u8>>> {
+    let total = lengths.iter().fold(0u64, |sum, &length| sum.saturating_add(length));
+    ensure!(total == bytes.len() as u64, "the string lengths add up to {total} bytes, but there are {}", bytes.len());
+    Ok(lengths.iter().filter_map(|&length| bytes.split_off(..length as usize)).map(<[u8]>::to_vec).collect())
+}
