@@ -1,3 +1,13 @@
 //! Reads and writes TensorFlow's model files: graphs, SavedModels and checkpoints. It never executes anything.
+//!
+//! Files are untrusted: a damaged one gives an error that names it, and never a panic or an allocation that is out of
+//! proportion to its size.
 
+mod checkpoint;
+mod files;
+mod model;
 pub mod proto;
+mod strings;
+
+pub use checkpoint::Checkpoint;
+pub use model::{Asset, ModelFile, SavedVariable, Signature, TensorSpec, TrainingTrace};

@@ -1,15 +1,23 @@
-//! Conversions between messages and tensors or shapes.
+//! Reading values out of messages, and putting them in.
 
-use prost::encoding::{decode_varint, encode_varint};
 use ringstep_tensor::{
-    Bool, Complex32, Complex64, DType, Element, PartialShape, Result, Shape, Tensor, bail, bf16, ensure, error, f16,
+    Bool, Complex32, Complex64, DType, Element, PartialShape, Result, Shape, Tensor, bail, bf16, error, f16,
 };
 
+use super::attr_value::Value;
 use super::tensor_shape_proto::Dim;
-use super::{Bytes, TensorProto, TensorShapeProto};
+use super::{Bytes, NodeDef, TensorProto, TensorShapeProto};
+use crate::strings::{read_lengths, split_strings};
 
 /// The most bytes that repeating a constant's last string may produce.
 const MAX_REPEATED_STRING_BYTES: usize = 1 << 31;
+
+impl NodeDef {
+    /// The value of an attribute, if the file sets it.
+    pub fn attr_value(&self, name: &str) -> Option<&Value> {
+        self.attr.get(name)?.value.as_ref()
+    }
+}
 
 impl TensorShapeProto {
     /// The shape, in which -1 is an unknown size.
@@ -97,22 +105,4 @@ fn fill<T: Element>(shape: Shape, listed: impl ExactSizeIterator<Item = T>) -> R
         tail.fill(last);
     }
     Ok(tensor)
-}
-
-/// Takes the varint lengths that precede packed strings.
-pub(crate) fn read_lengths(bytes: &mut &[u8], count: usize) -> Result<Vec<u64>> {
-    (0..count).map(|_| decode_varint(bytes).map_err(|_| error!(DataLoss, "the string lengths are cut short"))).collect()
-}
-
-/// Appends the varint lengths that precede packed strings.
-#[allow(dead_code)]
-pub(crate) fn write_lengths(bytes: &mut Vec<u8>, lengths: &[u64]) {
-    lengths.iter().for_each(|&length| encode_varint(length, bytes));
-}
-
-/// Cuts packed strings apart; they must use up `bytes`.
-pub(crate) fn split_strings(mut bytes: &[u8], lengths: &[u64]) -> Result<Vec<Vec<u8>>> {
-    let total = lengths.iter().fold(0u64, |sum, &length| sum.saturating_add(length));
-    ensure!(total == bytes.len() as u64, "the string lengths add up to {total} bytes, but there are {}", bytes.len());
-    Ok(lengths.iter().filter_map(|&length| bytes.split_off(..length as usize)).map(<[u8]>::to_vec).collect())
 }

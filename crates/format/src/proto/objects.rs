@@ -17,6 +17,8 @@ pub struct TrackableObject {
     pub children: Vec<ObjectReference>,
     #[prost(message, repeated, tag = "2")]
     pub attributes: Vec<SerializedTensor>,
+    #[prost(message, repeated, tag = "3")]
+    pub slot_variables: Vec<SlotVariableReference>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -25,6 +27,16 @@ pub struct ObjectReference {
     pub node_id: i32,
     #[prost(string, tag = "2")]
     pub local_name: String,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct SlotVariableReference {
+    #[prost(int32, tag = "1")]
+    pub original_variable_node_id: i32,
+    #[prost(string, tag = "2")]
+    pub slot_name: String,
+    #[prost(int32, tag = "3")]
+    pub slot_variable_node_id: i32,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -49,6 +61,8 @@ pub struct SavedObjectGraph {
 pub struct SavedObject {
     #[prost(message, repeated, tag = "1")]
     pub children: Vec<ObjectReference>,
+    #[prost(message, repeated, tag = "3")]
+    pub slot_variables: Vec<SlotVariableReference>,
     #[prost(oneof = "saved_object::Kind", tags = "4, 5, 6, 7, 8, 9, 10, 12")]
     pub kind: Option<saved_object::Kind>,
 }

@@ -1,0 +1,170 @@
+//! Reading a checkpoint, with every checksum verified.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use ringstep_tensor::{Context, DType, Result, Shape, Tensor, bail, error};
+
+use super::encoding::{decode_strings, verify};
+use super::region::{Region, slice_key};
+use super::{Checkpoint, Entry, VERSION, index_path, shard_path, table};
+use crate::files;
+use crate::proto::{BundleEntryProto, BundleHeaderProto, Message, TensorShapeProto};
+
+/// Read and summed in pieces of this size, so that the checksum finds its bytes in the second-level cache.
+const CHUNK_BYTES: usize = 256 << 10;
+
+impl Checkpoint {
+    /// Reads `PREFIX.index` and its data files. Nothing refers to the files afterwards.
+    pub fn read(prefix: &Path) -> Result<Self> {
+        let index = index_path(prefix);
+        let (shards, mut records) = decode_index(&files::read(&index)?).context(|| index.display())?;
+        let mut reader = Reader { index, prefix, shards, opened: BTreeMap::new() };
+        // The keys of slices start with a zero byte, and no tensor's key does.
+        let tensors = records.split_off(&[1][..]);
+        let mut slices = records;
+        let mut entries = BTreeMap::new();
+        for (key, record) in tensors {
+            let key = String::from_utf8(key).map_err(|_| error!(DataLoss, "a key is not UTF-8"));
+            let key = key.context(|| reader.index.display())?;
+            let entry = if record.slices.is_empty() {
+                reader.entry(&key, record)?
+            } else {
+                Entry::Tensor(reader.sliced(&key, &record, &mut slices)?)
+            };
+            entries.insert(key, entry);
+        }
+        Ok(Self { entries })
+    }
+}
+
+type Records = BTreeMap<Vec<u8>, BundleEntryProto>;
+
+/// The number of data files, and the record under each key.
+fn decode_index(bytes: &[u8]) -> Result<(i32, Records)> {
+    let corrupt = |error| error!(DataLoss, "a record is corrupt: {error}");
+    let mut rows = table::decode(bytes)?.into_iter();
+    let (_, header) =
+        rows.next().filter(|(key, _)| key.is_empty()).ok_or_else(|| error!(DataLoss, "it has no header"))?;
+    let header = BundleHeaderProto::decode(&header[..]).map_err(corrupt)?;
+    if header.endianness != 0 {
+        bail!(Unimplemented, "checkpoints from big-endian machines are not supported");
+    }
+    if let Some(version) = header.version.filter(|version| version.min_consumer > VERSION) {
+        bail!(Unimplemented, "version {} of the checkpoint format is not supported", version.min_consumer);
+    }
+    let records = rows.map(|(key, value)| Ok((key, BundleEntryProto::decode(&value[..]).map_err(corrupt)?)));
+    Ok((header.num_shards, records.collect::<Result<_>>()?))
+}
+
+fn shape_of(record: &BundleEntryProto) -> Result<Shape> {
+    record.shape.as_ref().map_or(Ok(Shape::scalar()), TensorShapeProto::to_shape)
+}
+
+struct Reader<'a> {
+    index: PathBuf,
+    prefix: &'a Path,
+    shards: i32,
+    opened: BTreeMap<i32, Shard>,
+}
+
+impl Reader<'_> {
+    fn entry(&mut self, key: &str, record: BundleEntryProto) -> Result<Entry> {
+        let path = || shard_path(self.prefix, record.shard_id, self.shards);
+        let shard = match self.opened.get_mut(&record.shard_id) {
+            Some(shard) => shard,
+            None => {
+                let (file, length) = files::open(&path())?;
+                self.opened.entry(record.shard_id).or_insert(Shard { file, length, unclaimed: length })
+            }
+        };
+        shard.read(&record).context(|| format!("{}: tensor `{key}`", path().display()))
+    }
+
+    fn sliced(&mut self, key: &str, record: &BundleEntryProto, slices: &mut Records) -> Result<Tensor> {
+        let place = format!("{}: tensor `{key}`", self.index.display());
+        let shape = shape_of(record).context(|| &place)?;
+        let mut parts = Vec::new();
+        for slice in &record.slices {
+            let region = Region::from_proto(&shape, slice).context(|| &place)?;
+            let Some(part) = slices.remove(&slice_key(key.as_bytes(), slice)) else {
+                bail!(DataLoss, "{place}: a slice is missing");
+            };
+            match self.entry(key, part)? {
+                Entry::Tensor(part) if part.shape() == region.shape() => parts.push((region, part)),
+                Entry::Tensor(_) => bail!(DataLoss, "{place}: a slice has the wrong shape"),
+                Entry::Opaque(..) => bail!(Unimplemented, "{place}: slices of its dtype are not supported"),
+            }
+        }
+        assemble(shape, &parts).context(|| &place)
+    }
+}
+
+fn assemble(shape: Shape, parts: &[(Region, Tensor)]) -> Result<Tensor> {
+    let stored: usize = parts.iter().map(|(_, part)| part.count()).sum();
+    if stored != shape.count() {
+        bail!(DataLoss, "its slices hold {stored} elements, which do not fill the shape {shape}");
+    }
+    let mut covered = vec![false; stored];
+    parts.iter().flat_map(|(region, _)| region.runs()).for_each(|(_, run)| covered[run].fill(true));
+    if covered.contains(&false) {
+        bail!(DataLoss, "its slices overlap");
+    }
+    let mut whole = Tensor::zeros(parts[0].1.dtype(), shape)?;
+    parts.iter().try_for_each(|(region, part)| region.insert(part, &mut whole))?;
+    Ok(whole)
+}
+
+struct Shard {
+    file: File,
+    length: u64,
+    /// Tensors do not overlap, so together they cannot be larger than the file.
+    unclaimed: u64,
+}
+
+impl Shard {
+    fn read(&mut self, record: &BundleEntryProto) -> Result<Entry> {
+        let (offset, size) = (record.offset as u64, record.size as u64);
+        let end = offset.saturating_add(size);
+        if end > self.length {
+            bail!(DataLoss, "it ends at byte {end}, but the file has only {}, so the file is truncated", self.length);
+        }
+        self.unclaimed = self.unclaimed.checked_sub(size).ok_or_else(|| error!(DataLoss, "it overlaps another"))?;
+        self.file.seek(SeekFrom::Start(offset))?;
+        match DType::from_number(record.dtype) {
+            Ok(dtype) if dtype.is_plain() => self.read_plain(dtype, record).map(Entry::Tensor),
+            Ok(DType::String) => decode_strings(shape_of(record)?, &self.take(size)?, record.crc32c).map(Entry::Tensor),
+            dtype => {
+                let bytes = self.take(size)?;
+                // A variant's checksum covers its decoded parts, so only TensorFlow can verify it.
+                if dtype != Ok(DType::Variant) {
+                    verify(crc32c::crc32c(&bytes), record.crc32c)?;
+                }
+                Ok(Entry::Opaque(record.clone(), bytes.into()))
+            }
+        }
+    }
+
+    fn take(&mut self, size: u64) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        (&self.file).take(size).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    fn read_plain(&mut self, dtype: DType, record: &BundleEntryProto) -> Result<Tensor> {
+        let shape = shape_of(record)?;
+        if (shape.count() * dtype.size()) as i64 != record.size {
+            bail!(DataLoss, "its {} bytes do not fit {dtype} {shape}", record.size);
+        }
+        let mut tensor = Tensor::zeros(dtype, shape)?;
+        let mut crc = 0;
+        for chunk in tensor.bytes_mut()?.chunks_mut(CHUNK_BYTES) {
+            self.file.read_exact(chunk)?;
+            crc = crc32c::crc32c_append(crc, chunk);
+        }
+        verify(crc, record.crc32c)?;
+        Ok(tensor)
+    }
+}

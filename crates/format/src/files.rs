@@ -1,0 +1,46 @@
+//! Opening and creating files, with errors that name them.
+
+use std::fs::{self, File};
+use std::io::{BufWriter, Read, Write};
+use std::path::Path;
+
+use ringstep_tensor::{Context, Result, bail, ensure};
+
+/// Protocol buffers end at 2 GiB, and nothing else that is read whole comes near that.
+const MAX_WHOLE_FILE: u64 = 1 << 31;
+
+/// Opens a regular file and gives its length. A pipe or device could block, or never end.
+pub fn open(path: &Path) -> Result<(File, u64)> {
+    let metadata = fs::metadata(path).context(|| path.display())?;
+    ensure!(metadata.is_file(), "{} is not a regular file", path.display());
+    Ok((File::open(path).context(|| path.display())?, metadata.len()))
+}
+
+/// Reads a whole regular file.
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    let (mut file, length) = open(path)?;
+    if length > MAX_WHOLE_FILE {
+        bail!(ResourceExhausted, "{} has {length} bytes, beyond the limit of 2 GiB", path.display());
+    }
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes).context(|| path.display())?;
+    Ok(bytes)
+}
+
+/// Creates a file and its folder, fills it, and waits until it is on disk.
+pub fn create<T>(path: &Path, fill: impl FnOnce(&mut BufWriter<File>) -> Result<T>) -> Result<T> {
+    let attempt = || -> Result<T> {
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        let mut out = BufWriter::new(File::create(path)?);
+        let result = fill(&mut out)?;
+        out.flush()?;
+        out.get_ref().sync_all()?;
+        Ok(result)
+    };
+    attempt().context(|| path.display())
+}
+
+/// Creates a file with these bytes, as [`create`] does.
+pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    create(path, |out| Ok(out.write_all(bytes)?))
+}

@@ -1,0 +1,130 @@
+//! Writing a SavedModel with new weights, whole or not at all.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use ringstep_tensor::{Context, Result, Tensor, bail, ensure, error};
+use tempfile::TempDir;
+
+use super::companions::{KEPT, extra_path};
+use super::{CHECKPOINT_PREFIX, ModelFile, PROTO_FILE, Source, parent_of};
+use crate::files;
+
+/// What a SavedModel folder may hold beside its [`KEPT`] files, and still be nothing but a SavedModel.
+const REPLACED: [&str; 4] = [PROTO_FILE, "variables", "fingerprint.pb", ".DS_Store"];
+
+impl ModelFile {
+    /// Writes a SavedModel in which `values[i]` is the value of `variables()[i]`, and all else is as it was.
+    ///
+    /// The `extra` files go into `assets.extra/`. The folder appears whole or not at all. An existing one is an error
+    /// unless `overwrite` is set, which replaces only a folder that holds nothing but a SavedModel, and never this
+    /// model's own.
+    pub fn save(&self, target: &Path, values: &[Tensor], extra: &[(&str, &[u8])], overwrite: bool) -> Result<()> {
+        let source = self.source()?;
+        let checkpoint = self.variables.checkpoint_with(values)?;
+        let resolved = source.resolve(target, overwrite)?;
+        let parent = parent_of(&resolved);
+        fs::create_dir_all(parent).context(|| parent.display())?;
+        let staging = stage_in(parent)?;
+        let fresh = staging.path().join("new");
+
+        files::write(&fresh.join(PROTO_FILE), &source.proto)?;
+        checkpoint.map_or(Ok(()), |checkpoint| checkpoint.write(&fresh.join(CHECKPOINT_PREFIX)))?;
+        source.companions()?.write(&fresh)?;
+        extra.iter().try_for_each(|(name, bytes)| files::write(&fresh.join(extra_path(name)?), bytes))?;
+        sync_folders(&fresh)?;
+
+        // Writing took time, in which someone may have put something at the target.
+        source.resolve(target, overwrite)?;
+        publish(&fresh, &resolved, staging).context(|| target.display())
+    }
+
+    /// Makes the refusals that [`save`](Self::save) would make, so that they can come before hours of training.
+    pub fn check_target(&self, target: &Path, overwrite: bool) -> Result<()> {
+        let source = self.source()?;
+        source.companions()?;
+        let resolved = source.resolve(target, overwrite)?;
+        let existing = resolved.ancestors().skip(1).find(|folder| folder.exists());
+        stage_in(existing.unwrap_or(&resolved)).map(drop)
+    }
+
+    fn source(&self) -> Result<&Source> {
+        self.source.as_ref().ok_or_else(|| error!(FailedPrecondition, "a frozen graph has no variables to save"))
+    }
+}
+
+impl Source {
+    /// The absolute path to write to, unless the target is refused.
+    fn resolve(&self, target: &Path, overwrite: bool) -> Result<PathBuf> {
+        let shown = target.display();
+        let resolved = resolve_links(target).context(|| &shown)?;
+        let own_parts = KEPT.iter().chain(&REPLACED).map(|name| self.folder.join(name));
+        let replaces_source =
+            self.folder.starts_with(&resolved) || own_parts.into_iter().any(|part| resolved.starts_with(part));
+        ensure!(!replaces_source, "{shown} would replace files of the model that was loaded; choose another output");
+        if resolved.symlink_metadata().is_err() {
+            return Ok(resolved);
+        }
+        if !overwrite {
+            bail!(AlreadyExists, "{shown} already exists; choose another output, or ask to overwrite it");
+        }
+        ensure!(resolved.is_dir(), "{shown} is not a SavedModel folder, so it is not overwritten");
+        let is_model = resolved.join(PROTO_FILE).is_file();
+        for child in resolved.read_dir().context(|| &shown)? {
+            let name = child.context(|| &shown)?.file_name();
+            ensure!(is_model, "{shown} is not a SavedModel folder, so it is not overwritten");
+            let belongs = KEPT.iter().chain(&REPLACED).any(|known| name == *known);
+            ensure!(belongs, "{shown} holds {name:?}, which is no part of a SavedModel, so it is not overwritten");
+        }
+        Ok(resolved)
+    }
+}
+
+/// The absolute form of a path that need not exist yet, with links resolved as far as it does.
+fn resolve_links(path: &Path) -> Result<PathBuf> {
+    match (path.canonicalize(), path.file_name()) {
+        (Err(error), Some(name)) if error.kind() == std::io::ErrorKind::NotFound => {
+            Ok(resolve_links(parent_of(path))?.join(name))
+        }
+        (resolved, _) => Ok(resolved?),
+    }
+}
+
+fn stage_in(folder: &Path) -> Result<TempDir> {
+    let staging = tempfile::Builder::new().prefix(".ringstep-").tempdir_in(folder);
+    // The library's message names the random folder, which means nothing to users.
+    staging
+        .map_err(|error| std::io::Error::from(error.kind()))
+        .context(|| format!("cannot write in {}", folder.display()))
+}
+
+fn sync_folder(folder: &Path) {
+    // Some network file systems cannot sync a folder. The files in it are already on disk.
+    let _ = File::open(folder).and_then(|folder| folder.sync_all());
+}
+
+fn sync_folders(root: &Path) -> Result<()> {
+    sync_folder(root);
+    root.read_dir()?
+        .flatten()
+        .map(|child| child.path())
+        .filter(|path| path.is_dir())
+        .try_for_each(|path| sync_folders(&path))
+}
+
+/// Moves the new folder into place. An old one goes with `staging`, and only once the new one stands.
+fn publish(fresh: &Path, target: &Path, staging: TempDir) -> Result<()> {
+    let old = staging.path().join("old");
+    let replacing = target.exists();
+    if replacing {
+        fs::rename(target, &old)?;
+    }
+    if let Err(error) = fs::rename(fresh, target) {
+        if replacing && fs::rename(&old, target).is_err() {
+            return Err(error).context(|| format!("the old model is now in {}", staging.keep().join("old").display()));
+        }
+        return Err(error.into());
+    }
+    sync_folder(parent_of(target));
+    Ok(())
+}
