@@ -1,0 +1,140 @@
+//! The plain definition of every primitive, for every dtype.
+//!
+//! It folds constants, runs whatever a back end has no tuned kernel for, and is the oracle of kernel tests.
+
+mod arithmetic;
+mod movement;
+pub mod philox;
+mod scalar;
+mod window;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use ringstep_tensor::{Bool, Complex64, DType, Element, Error, Result, Tensor, bail, dispatch};
+use rustc_hash::FxHashMap;
+
+pub use self::movement::copy_strided;
+pub use self::scalar::{binary_f64, identity_f64, unary_f64};
+use crate::{Check, Graph, Prim, Type};
+
+/// A contiguous operand.
+#[derive(Clone, Copy)]
+#[allow(missing_docs)]
+pub struct Operand<'a> {
+    pub ty: &'a Type,
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Operand<'a> {
+    fn values<T: Pod>(self) -> &'a [T] {
+        cast_slice(self.bytes)
+    }
+
+    /// The element at `position` of int32 or int64 indices, if it is below `limit`.
+    fn index(self, position: usize, limit: usize) -> Option<usize> {
+        let index = match self.ty.dtype {
+            DType::I32 => self.values::<i32>()[position].into(),
+            _ => self.values::<i64>()[position],
+        };
+        usize::try_from(index).ok().filter(|&index| index < limit)
+    }
+}
+
+/// Computes `prim` into `result`, which has type `ty`, without allocating.
+///
+/// A `Scatter` works in place: `result` holds its base, which is left out of `operands`.
+pub fn evaluate_into(prim: &Prim, operands: &[Operand], ty: &Type, result: &mut [u8]) -> Result<()> {
+    match (prim, operands) {
+        _ if result.is_empty() => {}
+        (Prim::Reshape(_) | Prim::Bitcast(_), [x]) => result.copy_from_slice(x.bytes),
+        (Prim::Cast(dtype), [x]) => Tensor::cast_bytes(x.ty.dtype, x.bytes, *dtype, result)?,
+        (Prim::RandomBits(_, offset), [key, counter]) => {
+            philox::fill(key.values(), counter.values(), *offset, cast_slice_mut(result));
+        }
+        (Prim::Check(check), &[ok, shown]) => {
+            if let Some(position) = ok.values::<Bool>().iter().position(|ok| !ok.get()) {
+                return Err(failure(check, shown, position));
+            }
+            result.fill(1);
+        }
+        (Prim::Select | Prim::Transpose(_) | Prim::Broadcast(_) | Prim::Slice(_) | Prim::Pad(..), _)
+        | (Prim::Concat(_) | Prim::Gather(_) | Prim::Scatter(_, None), _) => movement::evaluate(prim, operands, ty, result),
+        _ => {
+            let dtype = operands.last().map_or(ty.dtype, |last| last.ty.dtype);
+            let run = match dtype {
+                DType::Bool => arithmetic::evaluate::<Bool, i128>,
+                DType::C64 => arithmetic::evaluate::<ringstep_tensor::Complex32, Complex64>,
+                DType::C128 => arithmetic::evaluate::<Complex64, Complex64>,
+                _ => dispatch!(float dtype, T => arithmetic::evaluate::<T, f64>,
+                    else dispatch!(integer dtype, T => arithmetic::evaluate::<T, i128>,
+                    else bail!(Internal, "{prim} cannot run on {dtype}"))),
+            };
+            run(prim, operands, ty, result)?;
+        }
+    }
+    Ok(())
+}
+
+fn failure(check: &Check, shown: Operand, position: usize) -> Error {
+    let element = dispatch!(plain shown.ty.dtype, T => shown.values::<T>()[position].to_string(), else String::new());
+    match check.message.rsplit_once("{}") {
+        Some((before, after)) => Error::new(check.code, format!("{before}{element}{after}")),
+        None => Error::new(check.code, &check.message),
+    }
+}
+
+/// Computes `prim` on tensors, strings included.
+pub fn evaluate(prim: &Prim, operands: &[Tensor]) -> Result<Tensor> {
+    let types: Vec<_> = operands.iter().map(Type::of).collect();
+    let ty = prim.infer(&types.iter().collect::<Vec<_>>())?;
+    let (mut result, skipped) = match prim {
+        Prim::Const(tensor) => return Ok(tensor.clone()),
+        Prim::Reshape(shape) => return operands[0].reshape(shape),
+        _ if types.iter().any(|ty| ty.dtype == DType::String) => return on_strings(prim, operands, &ty),
+        Prim::Scatter(..) => (operands[0].clone(), 1),
+        _ => (Tensor::zeros(ty.dtype, &ty.shape)?, 0),
+    };
+    let views: Vec<_> = types.iter().zip(operands).map(|(ty, tensor)| Operand { ty, bytes: tensor.bytes() }).collect();
+    evaluate_into(prim, &views[skipped..], &ty, result.bytes_mut()?)?;
+    Ok(result)
+}
+
+/// Primitives only move strings or compare them for equality, so each distinct one can stand in as a number.
+fn on_strings(prim: &Prim, operands: &[Tensor], ty: &Type) -> Result<Tensor> {
+    let mut distinct: Vec<&[u8]> = vec![b""];
+    let mut numbers: FxHashMap<&[u8], u64> = [(distinct[0], 0)].into_iter().collect();
+    let mut numbered = operands.to_vec();
+    for (tensor, original) in numbered.iter_mut().zip(operands).filter(|(tensor, _)| tensor.dtype() == DType::String) {
+        let number = |text| {
+            *numbers.entry(text).or_insert_with(|| {
+                distinct.push(text);
+                distinct.len() as u64 - 1
+            })
+        };
+        let values: Vec<u64> = original.strings()?.iter().map(Vec::as_slice).map(number).collect();
+        *tensor = Tensor::new(original.shape(), &values)?;
+    }
+    let result = evaluate(prim, &numbered)?;
+    if ty.dtype != DType::String {
+        return Ok(result);
+    }
+    Tensor::from_strings(&ty.shape, result.values::<u64>()?.iter().map(|&number| distinct[number as usize].to_vec()).collect())
+}
+
+impl Graph {
+    /// Runs an unpartitioned graph one node at a time, and returns every output.
+    pub fn evaluate(&self, params: &[Tensor]) -> Result<Vec<Tensor>> {
+        let mut values: Vec<Tensor> = Vec::with_capacity(self.nodes.len());
+        for node in &self.nodes {
+            let operands: Vec<_> = node.operands.iter().map(|operand| values[operand.index()].clone()).collect();
+            values.push(match node.prim {
+                Prim::Param(index, _) => params[index].clone(),
+                _ => evaluate(&node.prim, &operands)?,
+            });
+        }
+        Ok(self.outputs.iter().map(|output| values[output.value.index()].clone()).collect())
+    }
+}
+
+fn elements<T: Element>(bytes: &mut [u8]) -> &mut [T] {
+    cast_slice_mut(bytes)
+}

@@ -1,0 +1,25 @@
+//! The compiler core: a graph of a few dozen primitives at concrete shapes, and the passes over it.
+//!
+//! A [`Builder`] makes a [`Graph`] out of [`Expr`]s and simplifies it on the way; [`gradients`] adds to it.
+//! Nothing here knows a TensorFlow op name or a device.
+
+mod builder;
+pub mod eval;
+mod expr;
+mod gradient;
+mod graph;
+mod infer;
+mod layout;
+mod prim;
+mod print;
+mod simplify;
+mod structure;
+
+pub use builder::Builder;
+pub use expr::{Expr, IntoExpr};
+pub use gradient::gradients;
+pub use graph::{Graph, Node, Output, Type, Value};
+pub use layout::{Layout, Run};
+pub use prim::{
+    BinaryOp, Check, CompareOp, Conv, ConvPass, Indexing, Marker, Pool, PoolPass, Prim, Span, UnaryOp, Window,
+};
