@@ -142,7 +142,7 @@ impl Shard {
                 if dtype != Ok(DType::Variant) {
                     verify(crc32c::crc32c(&bytes), record.crc32c)?;
                 }
-                Ok(Entry::Opaque(record.clone(), bytes.into()))
+                Ok(Entry::Opaque(BundleEntryProto { shard_id: 0, offset: 0, ..record.clone() }, bytes.into()))
             }
         }
     }

@@ -186,11 +186,11 @@ impl<'a> Linker<'a> {
     }
 }
 
-/// Some Keras 3 releases save each weight twice: in `variables`, which says whether it is frozen and which users see,
-/// and in `_all_variables`, which the functions read. Such a pair is one variable with two keys.
+/// Some Keras 3 releases (3.8, for one) export each weight twice: in `variables`, which the functions read, and in
+/// `_all_variables`, which nothing reads. Such a pair is one variable with two keys.
 struct Copies<'a> {
-    listed: HashSet<Id>,
-    captured: HashSet<Id>,
+    originals: HashSet<Id>,
+    copies: HashSet<Id>,
     unpaired: HashMap<&'a str, Vec<usize>>,
 }
 
@@ -198,18 +198,18 @@ impl<'a> Copies<'a> {
     fn new(objects: &Objects) -> Self {
         let list = |name| objects.list(ROOT, name).into_iter().flatten().collect::<HashSet<_>>();
         let (public, private) = (list("variables"), list("_all_variables"));
-        let listed = (&public - &private).into_iter().filter(|&id| objects.captured_as(id).is_empty()).collect();
-        Self { listed, captured: &private - &public, unpaired: HashMap::new() }
+        let copies = (&private - &public).into_iter().filter(|&id| objects.captured_as(id).is_empty()).collect();
+        Self { originals: &public - &private, copies, unpaired: HashMap::new() }
     }
 
     fn note(&mut self, id: Id, name: &'a str, at: usize) {
-        if self.listed.contains(&id) {
+        if self.originals.contains(&id) {
             self.unpaired.entry(name).or_default().push(at);
         }
     }
 
     fn original_of(&mut self, id: Id, name: &str, value: &Tensor, variables: &[SavedVariable]) -> Option<usize> {
-        let candidates = self.unpaired.get_mut(name).filter(|_| self.captured.contains(&id))?;
+        let candidates = self.unpaired.get_mut(name).filter(|_| self.copies.contains(&id))?;
         Some(candidates.remove(candidates.iter().position(|&at| variables[at].value == *value)?))
     }
 }
