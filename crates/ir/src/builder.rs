@@ -162,8 +162,13 @@ impl Builder {
             }
         }
         for next in needed {
-            let operands: Vec<_> = data_operands(&graph[next]).iter().map(|operand| computed[operand].clone()).collect();
-            let tensor = if is_identity(&graph[next].prim) { operands[0].clone() } else { eval::evaluate(&graph[next].prim, &operands)? };
+            let operands: Vec<_> =
+                data_operands(&graph[next]).iter().map(|operand| computed[operand].clone()).collect();
+            let tensor = if is_identity(&graph[next].prim) {
+                operands[0].clone()
+            } else {
+                eval::evaluate(&graph[next].prim, &operands)?
+            };
             computed.insert(next, tensor);
         }
         Ok(computed[&value].clone())
@@ -236,7 +241,10 @@ impl Builder {
         let (mut nodes, mut renamed) = (Vec::new(), vec![Value(0); live.len()]);
         for (value, node) in graph.iter().filter(|(value, _)| live[value.index()]) {
             renamed[value.index()] = Value(nodes.len() as u32);
-            nodes.push(Node { operands: node.operands.iter().map(|operand| renamed[operand.index()]).collect(), ..node.clone() });
+            nodes.push(Node {
+                operands: node.operands.iter().map(|operand| renamed[operand.index()]).collect(),
+                ..node.clone()
+            });
         }
         outputs.iter_mut().for_each(|output| output.value = renamed[output.value.index()]);
         Graph { params: graph.params.clone(), nodes, outputs }

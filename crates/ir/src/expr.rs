@@ -128,7 +128,8 @@ impl<'b> Expr<'b> {
 
     fn elementwise(self, prim: Prim, operands: &[Self]) -> Self {
         let build = || {
-            let shape = operands.iter().try_fold(Shape::scalar(), |shape, operand| shape.broadcast(&operand.shape()))?;
+            let shape =
+                operands.iter().try_fold(Shape::scalar(), |shape, operand| shape.broadcast(&operand.shape()))?;
             let operands = operands.iter().map(|operand| operand.broadcast_to(&shape));
             self.builder.emit(prim, &operands.collect::<Result<SmallVec<[_; 3]>>>()?)
         };

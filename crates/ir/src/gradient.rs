@@ -38,7 +38,8 @@ pub fn gradients<'b>(seeds: &[(Expr<'b>, Expr<'b>)], inputs: &[Expr<'b>]) -> Res
         let node = y.node();
         let operands: Vec<_> = node.operands.iter().map(|&operand| builder.expr(operand)).collect();
         let outer = builder.set_origin(node.origin.clone());
-        let step = builder.attempt(|| tape.propagate(&node.prim, &operands, y, gradient, &|x| active.contains(&x.value())));
+        let step =
+            builder.attempt(|| tape.propagate(&node.prim, &operands, y, gradient, &|x| active.contains(&x.value())));
         builder.set_origin(outer);
         step.map_err(|error| match &node.origin {
             Some(origin) => error.context(origin),
@@ -50,7 +51,9 @@ pub fn gradients<'b>(seeds: &[(Expr<'b>, Expr<'b>)], inputs: &[Expr<'b>]) -> Res
 
 fn carries_gradient(node: &Node) -> bool {
     match node.prim {
-        Prim::Marker(Marker::Stop) | Prim::Unary(UnaryOp::Sign | UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round) => false,
+        Prim::Marker(Marker::Stop) | Prim::Unary(UnaryOp::Sign | UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round) => {
+            false
+        }
         Prim::Override(..) => true,
         _ => node.ty.dtype.is_float() || node.ty.dtype.is_complex(),
     }
@@ -85,7 +88,9 @@ impl<'b> Tape<'b> {
                 let pairs = operands[*results..].iter().zip(y.builder().inline(graph, &arguments)?);
                 pairs.filter(|(x, _)| is_active(**x)).for_each(|(&x, dx)| self.add(x, dx));
             }
-            (&Prim::Result(index), Some(dy)) => drop(self.of_results.entry(operands[0].value()).or_default().insert(index, dy)),
+            (&Prim::Result(index), Some(dy)) => {
+                drop(self.of_results.entry(operands[0].value()).or_default().insert(index, dy))
+            }
             (_, Some(dy)) => {
                 for (index, &x) in operands.iter().enumerate().filter(|(_, x)| is_active(**x)) {
                     if x.dtype().is_complex() || y.dtype().is_complex() {
@@ -123,7 +128,9 @@ fn rule<'b>(prim: &Prim, operands: &[Expr<'b>], index: usize, y: Expr<'b>, dy: E
         (Prim::Broadcast(_), _) => dy.sum_to(&x.shape())?,
         (Prim::Slice(spans), _) => dy.pad(spans.clone(), x.shape(), dy.literal(0.0))?,
         (Prim::Pad(spans, _), 0) => dy.slice(spans.clone())?,
-        (Prim::Pad(spans, shape), _) => (dy * zeros(operands[0])?.pad(spans.clone(), shape, dy.literal(1.0))?).reduce_all(BinaryOp::Add)?,
+        (Prim::Pad(spans, shape), _) => {
+            (dy * zeros(operands[0])?.pad(spans.clone(), shape, dy.literal(1.0))?).reduce_all(BinaryOp::Add)?
+        }
         (&Prim::Concat(axis), _) => {
             let start = operands[..index].iter().map(|part| part.shape()[axis]).sum();
             dy.slice_axis(axis, start..start + x.shape()[axis])?

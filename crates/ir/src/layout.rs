@@ -132,7 +132,13 @@ impl Layout {
 
     /// Copies the elements from position `start` on out of `source`, converting each, until `target` is full.
     #[inline(always)]
-    pub fn read<From: Copy, To: Copy>(&self, source: &[From], start: usize, target: &mut [To], convert: impl Fn(From) -> To) {
+    pub fn read<From: Copy, To: Copy>(
+        &self,
+        source: &[From],
+        start: usize,
+        target: &mut [To],
+        convert: impl Fn(From) -> To,
+    ) {
         let step = self.inner_stride();
         self.runs(
             start..start + target.len(),

@@ -33,7 +33,9 @@ fn identity<'b>(prim: &Prim, operands: &[Expr<'b>], ty: &Type) -> Option<Expr<'b
     match (prim, operands) {
         (Prim::Cast(_) | Prim::Bitcast(_) | Prim::Reshape(_) | Prim::Broadcast(_), &[x]) if unchanged() => Some(x),
         (Prim::Reduce(..) | Prim::Concat(_), &[x]) if unchanged() => Some(x),
-        (Prim::Slice(spans) | Prim::Pad(spans, _), &[x, ..]) if unchanged() && *spans == Span::whole(&ty.shape) => Some(x),
+        (Prim::Slice(spans) | Prim::Pad(spans, _), &[x, ..]) if unchanged() && *spans == Span::whole(&ty.shape) => {
+            Some(x)
+        }
         (Prim::Binary(BinaryOp::Add | BinaryOp::Sub), &[x, y]) if y.is_all(0.0) => Some(x),
         (Prim::Binary(BinaryOp::Mul | BinaryOp::Div | BinaryOp::Pow), &[x, y]) if y.is_all(1.0) => Some(x),
         (Prim::Binary(BinaryOp::Add), &[x, y]) if x.is_all(0.0) => Some(y),

@@ -9,12 +9,19 @@ use super::{Operand, elements, movement, window};
 use crate::{BinaryOp, CompareOp, Layout, Prim, Type};
 
 /// Computes `prim` on elements of type `T`, in the wider type `W`.
-pub(super) fn evaluate<T: Element, W: Wide>(prim: &Prim, operands: &[Operand], ty: &Type, result: &mut [u8]) -> Result<()> {
+pub(super) fn evaluate<T: Element, W: Wide>(
+    prim: &Prim,
+    operands: &[Operand],
+    ty: &Type,
+    result: &mut [u8],
+) -> Result<()> {
     let wide = |index: usize| operands[index].values::<T>().iter().map(|&value| W::widen(value));
     match (prim, operands) {
         (Prim::Iota(..), _) => fill(result, (0..).map(T::from_i64)),
         (&Prim::Unary(op), _) => fill(result, wide(0).map(|x| x.unary(op, T::DTYPE).narrow::<T>())),
-        (&Prim::Binary(op), _) => fill(result, wide(0).zip(wide(1)).map(|(x, y)| x.binary(op, y, T::DTYPE).narrow::<T>())),
+        (&Prim::Binary(op), _) => {
+            fill(result, wide(0).zip(wide(1)).map(|(x, y)| x.binary(op, y, T::DTYPE).narrow::<T>()))
+        }
         (&Prim::Compare(op), _) => fill(result, wide(0).zip(wide(1)).map(|(x, y)| Bool::from(holds(op, x.order(y))))),
         (&Prim::Scatter(at, Some(op)), &[indices, updates]) => {
             let (result, updates) = (elements::<T>(result), updates.values::<T>());
@@ -35,7 +42,8 @@ pub(super) fn evaluate<T: Element, W: Wide>(prim: &Prim, operands: &[Operand], t
             fill(result, (0..).map(best));
         }
         (&Prim::Cumulative(op, axis), &[x]) => {
-            let ([outer, len, inner], values, result) = (x.ty.shape.around(axis), x.values::<T>(), elements::<T>(result));
+            let ([outer, len, inner], values, result) =
+                (x.ty.shape.around(axis), x.values::<T>(), elements::<T>(result));
             for lane in 0..outer * inner {
                 let mut total = W::identity(op, T::DTYPE);
                 for at in (0..len).map(|position| (lane / inner * len + position) * inner + lane % inner) {
@@ -53,7 +61,9 @@ pub(super) fn evaluate<T: Element, W: Wide>(prim: &Prim, operands: &[Operand], t
             }
         }
         (Prim::Dot, &[lhs, rhs]) => dot::<T, W>(lhs, rhs, elements(result)),
-        (Prim::Conv(conv), &[first, second]) => window::conv::<T, W>(conv, first.values(), second.values(), elements(result))?,
+        (Prim::Conv(conv), &[first, second]) => {
+            window::conv::<T, W>(conv, first.values(), second.values(), elements(result))?
+        }
         (Prim::Pool(pool), [first, ..]) => {
             window::pool::<T, W>(pool, first.values(), operands[operands.len() - 1].values(), elements(result))?;
         }
@@ -92,7 +102,8 @@ fn rank<W: Wide>(op: BinaryOp, x: W, y: W) -> Ordering {
 fn reduce<T: Element, W: Wide>(op: BinaryOp, x: Operand, reduced: &Shape, result: &mut [T]) {
     // With the kept axes first, each result folds one stretch of positions.
     let source = Layout::contiguous(&x.ty.shape);
-    let axes = |kept: bool| source.axes.iter().zip(reduced.iter()).filter(move |(axis, size)| (axis.0 == **size) == kept);
+    let axes =
+        |kept: bool| source.axes.iter().zip(reduced.iter()).filter(move |(axis, size)| (axis.0 == **size) == kept);
     let layout = Layout { offset: 0, axes: axes(true).chain(axes(false)).map(|(&axis, _)| axis).collect() }.collapsed();
     let (values, step, len) = (x.values::<T>(), layout.inner_stride() as usize, x.ty.count() / result.len());
     for (index, element) in result.iter_mut().enumerate() {
@@ -112,7 +123,8 @@ fn dot<T: Element, W: Wide>(lhs: Operand, rhs: Operand, result: &mut [T]) {
     let (lhs, rhs) = (lhs.values::<T>(), rhs.values::<T>());
     for (index, element) in result.iter_mut().enumerate() {
         let (row, column) = (index / columns, index % columns);
-        let term = |at: usize| product::<T, W>(lhs[row * depth + at], rhs[(row / rows * depth + at) * columns + column]);
+        let term =
+            |at: usize| product::<T, W>(lhs[row * depth + at], rhs[(row / rows * depth + at) * columns + column]);
         let zero = W::identity(BinaryOp::Add, T::DTYPE);
         *element = (0..depth).fold(zero, |sum, at| sum.binary(BinaryOp::Add, term(at), T::DTYPE)).narrow();
     }

@@ -57,7 +57,9 @@ pub fn evaluate_into(prim: &Prim, operands: &[Operand], ty: &Type, result: &mut 
             result.fill(1);
         }
         (Prim::Select | Prim::Transpose(_) | Prim::Broadcast(_) | Prim::Slice(_) | Prim::Pad(..), _)
-        | (Prim::Concat(_) | Prim::Gather(_) | Prim::Scatter(_, None), _) => movement::evaluate(prim, operands, ty, result),
+        | (Prim::Concat(_) | Prim::Gather(_) | Prim::Scatter(_, None), _) => {
+            movement::evaluate(prim, operands, ty, result)
+        }
         _ => {
             let dtype = operands.last().map_or(ty.dtype, |last| last.ty.dtype);
             let run = match dtype {
@@ -117,7 +119,10 @@ fn on_strings(prim: &Prim, operands: &[Tensor], ty: &Type) -> Result<Tensor> {
     if ty.dtype != DType::String {
         return Ok(result);
     }
-    Tensor::from_strings(&ty.shape, result.values::<u64>()?.iter().map(|&number| distinct[number as usize].to_vec()).collect())
+    Tensor::from_strings(
+        &ty.shape,
+        result.values::<u64>()?.iter().map(|&number| distinct[number as usize].to_vec()).collect(),
+    )
 }
 
 impl Graph {

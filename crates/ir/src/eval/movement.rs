@@ -58,12 +58,12 @@ fn place<T: Pod>(prim: &Prim, operands: &[Operand], shape: &Shape, result: &mut 
                 offset += width;
             }
         }
-        (&Prim::Gather(at), &[table, indices]) => for_each_row(at, &table.ty.shape, indices, &mut |row, table_row| {
-            match table_row {
+        (&Prim::Gather(at), &[table, indices]) => {
+            for_each_row(at, &table.ty.shape, indices, &mut |row, table_row| match table_row {
                 Some(table_row) => result[row].copy_from_slice(&table.values()[table_row]),
                 None => result[row].fill(T::zeroed()),
-            }
-        }),
+            })
+        }
         (&Prim::Scatter(at, _), &[indices, updates]) => for_each_row(at, shape, indices, &mut |row, table_row| {
             if let Some(table_row) = table_row {
                 result[table_row].copy_from_slice(&updates.values()[row]);
@@ -79,7 +79,9 @@ fn write<T: Copy>(source: &[T], layout: &Layout, target: &mut [T]) {
         let source = &source[run.done..][..run.len];
         match step {
             1 => target[run.address..][..run.len].copy_from_slice(source),
-            _ => source.iter().zip(0..).for_each(|(&from, at)| target[run.address.wrapping_add_signed(at * step)] = from),
+            _ => {
+                source.iter().zip(0..).for_each(|(&from, at)| target[run.address.wrapping_add_signed(at * step)] = from)
+            }
         }
     });
 }

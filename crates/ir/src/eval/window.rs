@@ -43,7 +43,8 @@ impl Geometry<'_> {
 
     /// The output pixel that reads an input pixel through a tap, if there is one.
     fn reader(&self, pixel: usize, tap: usize) -> Option<usize> {
-        let along = |at: isize, reach: isize, stride: isize| ((at - reach) % stride == 0).then(|| (at - reach) / stride);
+        let along =
+            |at: isize, reach: isize, stride: isize| ((at - reach) % stride == 0).then(|| (at - reach) / stride);
         self.follow([self.input, self.output], (pixel, tap), along)
     }
 }
@@ -73,14 +74,19 @@ pub(super) fn conv<T: Element, W: Wide>(conv: &Conv, first: &[T], second: &[T], 
                 let taps = geometry.taps().filter_map(|tap| Some((tap, geometry.reader(pixel, tap)?)));
                 sum::<T, W>(taps.flat_map(|(tap, reader)| {
                     let group = channel / depth * width..(channel / depth + 1) * width;
-                    group.map(move |feature| product(first[reader * features + feature], weight(tap, channel % depth, feature)))
+                    group.map(move |feature| {
+                        product(first[reader * features + feature], weight(tap, channel % depth, feature))
+                    })
                 }))
             }
             ConvPass::FilterGrad => {
                 let (tap, feature) = (index / features / depth, index % features);
                 let channel = feature / width * depth + index / features % depth;
                 sum::<T, W>((0..second.len() / features).filter_map(|pixel| {
-                    Some(product(first[geometry.source(pixel, tap)? * channels + channel], second[pixel * features + feature]))
+                    Some(product(
+                        first[geometry.source(pixel, tap)? * channels + channel],
+                        second[pixel * features + feature],
+                    ))
                 }))
             }
         };
@@ -94,8 +100,10 @@ pub(super) fn pool<T: Element, W: Wide>(pool: &Pool, first: &[T], last: &[T], re
     let channels = pool.input[pool.input.rank() - 1];
     let geometry = &geometry;
     let element_at = move |index: usize| move |pixel: usize| pixel * channels + index % channels;
-    let sources = |index| geometry.taps().filter_map(move |tap| geometry.source(index / channels, tap)).map(element_at(index));
-    let readers = |index| geometry.taps().filter_map(move |tap| geometry.reader(index / channels, tap)).map(element_at(index));
+    let sources =
+        |index| geometry.taps().filter_map(move |tap| geometry.source(index / channels, tap)).map(element_at(index));
+    let readers =
+        |index| geometry.taps().filter_map(move |tap| geometry.reader(index / channels, tap)).map(element_at(index));
     let winner = |index: usize| {
         sources(index).reduce(|best, next| {
             let (held, other) = (W::widen(first[best]), W::widen(first[next]));

@@ -1,0 +1,1 @@
+//! Runs scheduled graphs of primitives on CPU cores

@@ -1,0 +1,26 @@
+//! TensorFlow's ops, each declared once, and the way from a graph of them to primitives.
+//!
+//! A graph or function becomes a [`Program`]: a flat list of instructions with calls inlined. Given the values
+//! at hand, [`Region::trace`] lowers as much of it as it can into one graph of primitives.
+
+mod attr;
+mod declaration;
+mod families;
+mod library;
+mod link;
+mod lowering;
+mod program;
+mod region;
+mod registry;
+mod trace;
+mod variable;
+
+pub use attr::{Attr, Attrs, FromAttr, FunctionRef};
+pub use declaration::{ArgDef, ArgType, AttrDef, AttrKind, OpSignature};
+pub use library::{Library, MAX_CALL_DEPTH};
+pub use link::Endpoint;
+pub use lowering::Lowering;
+pub use program::{Instruction, Program, Slot};
+pub use region::{Compiled, Place, Region, Source};
+pub use registry::{Kernel, OpDef};
+pub use variable::Variable;

@@ -1,0 +1,144 @@
+//! Function libraries, and the cache of their instances.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock};
+use ringstep_format::proto::attr_value::Value;
+use ringstep_format::proto::{FunctionDef, GraphDef, NodeDef};
+use ringstep_tensor::{Context, DType, Result, bail, error};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::link::Body;
+use crate::{Endpoint, FunctionRef, OpDef, OpSignature, Program};
+
+/// How deeply functions may call each other.
+pub const MAX_CALL_DEPTH: usize = 100;
+
+/// Functions by name.
+#[derive(Default)]
+pub struct Library {
+    functions: RwLock<FxHashMap<String, Arc<FunctionDef>>>,
+    instances: Mutex<FxHashMap<FunctionRef, Arc<Program>>>,
+}
+
+impl Library {
+    /// The library of a graph.
+    pub fn of(graph: &GraphDef) -> Result<Self> {
+        let library = Self::default();
+        graph
+            .library
+            .iter()
+            .flat_map(|stored| &stored.function)
+            .try_for_each(|function| library.add(function.clone()))?;
+        Ok(library)
+    }
+
+    /// Adds a function. Adding the same one again changes nothing.
+    pub fn add(&self, function: FunctionDef) -> Result<()> {
+        let name = function.signature.as_ref().map_or("", |signature| &signature.name).to_owned();
+        let mut functions = self.functions.write();
+        if name.is_empty()
+            || OpDef::find(&name).is_some()
+            || functions.get(&name).is_some_and(|held| **held != function)
+        {
+            bail!(InvalidArgument, "a function cannot be named {name:?}: the name is empty or taken");
+        }
+        functions.insert(name, function.into());
+        Ok(())
+    }
+
+    /// The function with this name.
+    pub fn find(&self, name: &str) -> Option<Arc<FunctionDef>> {
+        self.functions.read().get(name).cloned()
+    }
+
+    fn get(&self, name: &str) -> Result<Arc<FunctionDef>> {
+        self.find(name).ok_or_else(|| error!(InvalidArgument, "there is no function named {name}"))
+    }
+
+    /// The arguments and attributes of a function.
+    pub fn signature(&self, name: &str) -> Result<OpSignature> {
+        self.get(name)?.signature.as_ref().map_or(Ok(OpSignature::default()), OpSignature::from_proto)
+    }
+
+    /// The program of a function with these attributes.
+    pub fn instantiate(&self, function: &FunctionRef) -> Result<Arc<Program>> {
+        if let Some(program) = self.instances.lock().get(function) {
+            return Ok(program.clone());
+        }
+        refuse_missing(self.missing_ops(Body::of_function(&*self.get(&function.name)?)?.needed_nodes())?)?;
+        self.instantiate_at(function, 0)
+    }
+
+    pub(crate) fn instantiate_at(&self, function: &FunctionRef, depth: usize) -> Result<Arc<Program>> {
+        if let Some(program) = self.instances.lock().get(function) {
+            return Ok(program.clone());
+        }
+        if depth >= MAX_CALL_DEPTH {
+            bail!(ResourceExhausted, "calls to {} nest more than {MAX_CALL_DEPTH} deep", function.name);
+        }
+        let (stored, signature) = (self.get(&function.name)?, self.signature(&function.name)?);
+        let mut bindings = function.attrs.clone();
+        signature.complete(&mut bindings).context(|| format!("function {}", function.name))?;
+        let program = Arc::new(Body::of_function(&stored)?.link_function(self, &signature, &bindings, depth + 1)?);
+        self.instances.lock().insert(function.clone(), program.clone());
+        Ok(program)
+    }
+
+    /// The program that takes `feeds`, runs `targets`, and returns `fetches`. Only what those need is in it.
+    ///
+    /// A reference variable is fed as a handle, with the dtype of its value.
+    pub fn link(
+        &self,
+        graph: &GraphDef,
+        feeds: &[(Endpoint, DType)],
+        fetches: &[Endpoint],
+        targets: &[&str],
+    ) -> Result<Program> {
+        let endpoints: Vec<_> = feeds.iter().map(|(endpoint, _)| endpoint.clone()).collect();
+        let body = Body::of_graph(graph, &endpoints, fetches, targets)?;
+        refuse_missing(self.missing_ops(body.needed_nodes())?)?;
+        body.link_graph(self, feeds, fetches)
+    }
+
+    /// The op types that `fetches` need, given `feeds`, and that are not supported.
+    pub fn missing_ops_for(
+        &self,
+        graph: &GraphDef,
+        feeds: &[Endpoint],
+        fetches: &[Endpoint],
+    ) -> Result<BTreeSet<String>> {
+        self.missing_ops(Body::of_graph(graph, feeds, fetches, &[])?.needed_nodes())
+    }
+
+    fn missing_ops<'a>(&self, nodes: impl Iterator<Item = &'a NodeDef>) -> Result<BTreeSet<String>> {
+        let (mut missing, mut seen) = (BTreeSet::new(), FxHashSet::default());
+        let mut visit = |node: &NodeDef, pending: &mut Vec<Arc<FunctionDef>>| {
+            if OpDef::find(&node.op).is_none() && self.find(&node.op).is_none() {
+                missing.insert(node.op.clone());
+            }
+            let named = node.attr.values().flat_map(|attr| match &attr.value {
+                Some(Value::Func(function)) => std::slice::from_ref(function),
+                Some(Value::List(list)) => &list.func,
+                _ => &[],
+            });
+            for name in named.map(|function| &function.name).chain([&node.op]) {
+                pending.extend(self.find(name).filter(|_| seen.insert(name.clone())));
+            }
+        };
+        let mut pending = Vec::new();
+        nodes.for_each(|node| visit(node, &mut pending));
+        while let Some(function) = pending.pop() {
+            Body::of_function(&function)?.needed_nodes().for_each(|node| visit(node, &mut pending));
+        }
+        Ok(missing)
+    }
+}
+
+fn refuse_missing(missing: BTreeSet<String>) -> Result<()> {
+    if !missing.is_empty() {
+        bail!(Unimplemented, "these ops are not supported: {}", Vec::from_iter(missing).join(", "));
+    }
+    Ok(())
+}

@@ -1,0 +1,264 @@
+//! Turns stored nodes into a program: prunes them, orders them, resolves their inputs and inlines their calls.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::fmt;
+use std::ops::Range;
+
+use ringstep_format::proto::{FunctionDef, GraphDef, NodeDef};
+use ringstep_tensor::{Context, DType, Result, bail, ensure, error};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::{ArgDef, Attrs, FunctionRef, Library, OpDef, OpSignature, Program, Slot};
+
+/// One output of one node of a graph.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub struct Endpoint {
+    pub node: String,
+    pub port: usize,
+}
+
+fn split_port(name: &str) -> (&str, usize) {
+    name.rsplit_once(':').and_then(|(node, port)| Some((node, port.parse().ok()?))).unwrap_or((name, 0))
+}
+
+impl From<&str> for Endpoint {
+    /// Reads `node:port`; a bare `node` means port 0.
+    fn from(name: &str) -> Self {
+        let (node, port) = split_port(name);
+        Self { node: node.into(), port }
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}:{}", self.node, self.port)
+    }
+}
+
+/// The slots of a node's outputs, and which of them each output argument covers.
+#[derive(Default)]
+struct Linked {
+    slots: Vec<Slot>,
+    arguments: Vec<(String, Range<usize>)>,
+}
+
+impl Linked {
+    fn new(slots: Vec<Slot>, declared: &[ArgDef], attrs: &Attrs) -> Result<Self> {
+        let (mut arguments, mut start) = (Vec::new(), 0);
+        for arg in declared {
+            let end = start + arg.dtypes(attrs)?.len();
+            arguments.push((arg.name.clone(), std::mem::replace(&mut start, end)..end));
+        }
+        Ok(Self { slots, arguments })
+    }
+
+    /// All of an argument's slots, or the one with this index.
+    fn argument(&self, name: &str, index: Option<&str>) -> Option<&[Slot]> {
+        let slots = self.slots.get(self.arguments.iter().find(|(held, _)| held == name)?.1.clone())?;
+        index.map_or(Some(slots), |index| slots.get(index.parse::<usize>().ok()?).map(std::slice::from_ref))
+    }
+}
+
+/// The nodes of a graph or function, and which of them have to run.
+pub(crate) struct Body<'a> {
+    nodes: &'a [NodeDef],
+    function: Option<&'a FunctionDef>,
+    index: FxHashMap<&'a str, usize>,
+    /// For each needed node, the nodes that must run before it.
+    needs: Vec<Option<Vec<usize>>>,
+}
+
+impl<'a> Body<'a> {
+    fn new(nodes: &'a [NodeDef], function: Option<&'a FunctionDef>) -> Result<Self> {
+        let mut index = FxHashMap::default();
+        for (position, node) in nodes.iter().enumerate() {
+            ensure!(index.insert(node.name.as_str(), position).is_none(), "two nodes are named {}", node.name);
+        }
+        Ok(Self { nodes, function, index, needs: vec![None; nodes.len()] })
+    }
+
+    pub fn of_graph(graph: &'a GraphDef, feeds: &[Endpoint], fetches: &[Endpoint], targets: &[&str]) -> Result<Self> {
+        let mut body = Self::new(&graph.node, None)?;
+        feeds.iter().try_for_each(|feed| body.position(&feed.node).map(drop))?;
+        let fed: FxHashSet<_> = feeds.iter().map(|feed| (feed.node.as_str(), feed.port)).collect();
+        let fetched = fetches.iter().map(Endpoint::to_string);
+        let roots: Vec<_> = fetched.chain(targets.iter().map(|target| format!("^{target}"))).collect();
+        body.mark(&roots, |input| {
+            let (node, port) = split_port(input.trim_start_matches('^'));
+            (!fed.contains(&(node, port))).then_some(node)
+        })?;
+        Ok(body)
+    }
+
+    pub fn of_function(function: &'a FunctionDef) -> Result<Self> {
+        let mut body = Self::new(&function.node_def, Some(function))?;
+        let signature = function.signature.iter().flat_map(|signature| &signature.input_arg);
+        let arguments: FxHashSet<_> = signature.map(|arg| arg.name.as_str()).collect();
+        let roots: Vec<_> = function.ret.values().chain(function.control_ret.values()).cloned().collect();
+        body.mark(&roots, |input| {
+            input.trim_start_matches('^').split(':').next().filter(|name| !arguments.contains(name))
+        })?;
+        Ok(body)
+    }
+
+    fn position(&self, name: &str) -> Result<usize> {
+        self.index.get(name).copied().ok_or_else(|| error!(InvalidArgument, "there is no node named {name}"))
+    }
+
+    /// Finds what `roots` need. `producer` names the node behind an input, unless the caller supplies that input.
+    fn mark(&mut self, roots: &[String], producer: impl Fn(&str) -> Option<&str>) -> Result<()> {
+        let producers = |body: &Self, inputs: &[String]| -> Result<Vec<usize>> {
+            inputs.iter().filter_map(|input| producer(input)).map(|name| body.position(name)).collect()
+        };
+        let mut pending = producers(self, roots)?;
+        while let Some(position) = pending.pop() {
+            if self.needs[position].is_none() {
+                let node = &self.nodes[position];
+                let needs = producers(self, &node.input).context(|| origin(node))?;
+                pending.extend(&needs);
+                self.needs[position] = Some(needs);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn needed_nodes(&self) -> impl Iterator<Item = &'a NodeDef> {
+        self.nodes.iter().zip(&self.needs).filter(|(_, needs)| needs.is_some()).map(|(node, _)| node)
+    }
+
+    /// The needed nodes in dependency order, and otherwise as they were stored, which is as they were traced.
+    fn order(&self) -> Result<Vec<usize>> {
+        let mut waiting: Vec<_> = self.needs.iter().map(|needs| needs.as_ref().map_or(0, Vec::len)).collect();
+        let (mut users, mut ready) = (vec![Vec::new(); self.nodes.len()], BinaryHeap::new());
+        for (position, needs) in self.needs.iter().enumerate() {
+            let Some(needs) = needs else { continue };
+            needs.iter().for_each(|&need| users[need].push(position));
+            ready.extend(needs.is_empty().then_some(Reverse(position)));
+        }
+        let mut order = Vec::new();
+        while let Some(Reverse(position)) = ready.pop() {
+            order.push(position);
+            for &user in &users[position] {
+                waiting[user] -= 1;
+                ready.extend((waiting[user] == 0).then_some(Reverse(user)));
+            }
+        }
+        match waiting.iter().position(|&count| count > 0) {
+            Some(stuck) => {
+                bail!(InvalidArgument, "the graph has a cycle that {} depends on", origin(&self.nodes[stuck]))
+            }
+            None => Ok(order),
+        }
+    }
+
+    /// Appends every needed node. `resolve` finds the slots of one data input among the nodes linked so far.
+    fn link_nodes(
+        &self,
+        linker: &mut Linker,
+        resolve: impl Fn(&str, &[Linked]) -> Option<Vec<Slot>>,
+        results: impl Iterator<Item = String>,
+    ) -> Result<Vec<Slot>> {
+        let mut linked: Vec<Linked> = self.nodes.iter().map(|_| Linked::default()).collect();
+        let resolve_all = |inputs: &mut dyn Iterator<Item = String>, linked: &[Linked]| -> Result<Vec<Slot>> {
+            let slots = inputs
+                .map(|input| resolve(&input, linked).ok_or_else(|| error!(InvalidArgument, "{input} names no tensor")));
+            Ok(slots.collect::<Result<Vec<_>>>()?.concat())
+        };
+        for position in self.order()? {
+            let node = &self.nodes[position];
+            let data = node.input.iter().take_while(|input| !input.starts_with('^')).count();
+            let in_order = node.input[data..].iter().all(|input| input.starts_with('^'));
+            ensure!(in_order, "{} has a data input after a control input", origin(node));
+            let inputs = resolve_all(&mut node.input[..data].iter().cloned(), &linked).context(|| origin(node))?;
+            linked[position] = linker.link(node, &inputs)?;
+        }
+        resolve_all(&mut { results }, &linked)
+    }
+
+    pub fn link_graph(&self, library: &Library, feeds: &[(Endpoint, DType)], fetches: &[Endpoint]) -> Result<Program> {
+        let dtypes: Vec<_> = feeds.iter().map(|feed| feed.1).collect();
+        let mut linker = Linker { library, bindings: &Attrs::default(), depth: 0, program: Program::new(&dtypes) };
+        let fed: FxHashMap<_, _> =
+            feeds.iter().enumerate().map(|(slot, (at, _))| ((at.node.as_str(), at.port), slot)).collect();
+        ensure!(fed.len() == feeds.len(), "a tensor is fed twice");
+        let resolve = |input: &str, linked: &[Linked]| {
+            let (node, port) = split_port(input);
+            Some(vec![*fed.get(&(node, port)).or_else(|| linked[*self.index.get(node)?].slots.get(port))?])
+        };
+        let outputs = self.link_nodes(&mut linker, resolve, fetches.iter().map(Endpoint::to_string))?;
+        linker.program.set_outputs(outputs);
+        Ok(linker.program)
+    }
+
+    pub fn link_function(
+        &self,
+        library: &Library,
+        signature: &OpSignature,
+        bindings: &Attrs,
+        depth: usize,
+    ) -> Result<Program> {
+        let dtypes = signature.input_dtypes(bindings)?;
+        let arguments = Linked::new((0..dtypes.len()).collect(), &signature.inputs, bindings)?;
+        let mut linker = Linker { library, bindings, depth, program: Program::new(&dtypes) };
+        let resolve = |input: &str, linked: &[Linked]| {
+            let mut parts = input.splitn(3, ':');
+            let (name, second, third) = (parts.next()?, parts.next(), parts.next());
+            let slots = match self.index.get(name) {
+                Some(&position) => linked[position].argument(second?, third),
+                None => arguments.argument(name, second).filter(|_| third.is_none()),
+            };
+            slots.map(<[_]>::to_vec)
+        };
+        let returned = |arg: &ArgDef| {
+            let found = self.function.and_then(|function| function.ret.get(&arg.name)).cloned();
+            found.ok_or_else(|| error!(InvalidArgument, "function {} never returns {}", signature.name, arg.name))
+        };
+        let results = signature.outputs.iter().map(returned).collect::<Result<Vec<_>>>()?;
+        let outputs = self.link_nodes(&mut linker, resolve, results.into_iter())?;
+        check_results(&linker.program, &outputs, &signature.output_dtypes(bindings)?).context(|| &signature.name)?;
+        linker.program.set_outputs(outputs);
+        Ok(linker.program)
+    }
+}
+
+fn origin(node: &NodeDef) -> String {
+    format!("node {} ({})", node.name, node.op)
+}
+
+fn check_results(program: &Program, results: &[Slot], declared: &[DType]) -> Result<()> {
+    let found: Vec<_> = results.iter().map(|&slot| program.dtypes()[slot]).collect();
+    ensure!(found == declared, "the function returns {found:?} where {declared:?} is declared");
+    Ok(())
+}
+
+struct Linker<'a> {
+    library: &'a Library,
+    bindings: &'a Attrs,
+    depth: usize,
+    program: Program,
+}
+
+impl Linker<'_> {
+    fn link(&mut self, node: &NodeDef, inputs: &[Slot]) -> Result<Linked> {
+        let origin = origin(node);
+        let mut attrs = Attrs::from_proto(&node.attr, self.bindings).context(|| &origin)?;
+        let (signature, callee) = match OpDef::find(&node.op) {
+            Some(op) if matches!(op.name(), "PartitionedCall" | "StatefulPartitionedCall") => {
+                (op.signature(), attrs.get("f").context(|| &origin)?)
+            }
+            Some(op) => {
+                let slots = self.program.push_op(origin.as_str().into(), op, attrs, inputs).context(|| &origin)?;
+                let pushed = self.program.instructions().last().map(|instruction| instruction.attrs.clone());
+                return Linked::new(slots.collect(), &op.signature().outputs, &pushed.unwrap_or_default());
+            }
+            None => (&self.library.signature(&node.op)?, FunctionRef { name: node.op.clone(), attrs: attrs.clone() }),
+        };
+        signature.complete(&mut attrs).context(|| &origin)?;
+        let callee = self.library.instantiate_at(&callee, self.depth)?;
+        let results = self.program.inline(&callee, inputs).context(|| &origin)?;
+        check_results(&self.program, &results, &signature.output_dtypes(&attrs)?).context(|| &origin)?;
+        Linked::new(results, &signature.outputs, &attrs)
+    }
+}

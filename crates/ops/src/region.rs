@@ -1,0 +1,162 @@
+//! Regions: the longest stretch of a program that lowers to one graph, and when that graph may be used again.
+
+use ringstep_ir::{Builder, Expr, Graph, Marker, Output, Prim, Type};
+use ringstep_tensor::{Context, DType, Result, Shape, Tensor, error};
+
+use crate::trace::{Operand, TracedVariable, Tracer};
+use crate::{Program, Slot, Variable};
+
+/// What a region assumes about one slot.
+pub(crate) enum Guard {
+    Type(Type),
+    Value(Tensor),
+    /// A variable with a value of this type, and this fixed dtype.
+    Variable(Option<Type>, Option<DType>),
+    SameVariable(Slot),
+}
+
+/// Where a parameter of a region's graph comes from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Source {
+    /// The tensor in a slot.
+    Slot(Slot),
+    /// The value of the region's variable with this index.
+    Variable(usize),
+}
+
+/// Where a result of a region is found once its graph has run.
+#[derive(Clone, Debug)]
+pub enum Place {
+    /// It never changes.
+    Constant(Tensor),
+    /// In a parameter, viewed with this shape; if an output overwrites it, afterwards.
+    Param(usize, Shape),
+    /// In an output of the graph.
+    Output(usize),
+    /// In a slot that existed before.
+    Slot(Slot),
+}
+
+/// A region's graph and how it connects to the program.
+#[allow(missing_docs)]
+pub struct Compiled {
+    pub graph: Graph,
+    pub params: Vec<Source>,
+    /// The slot of each variable's handle, and its new value if it is written. The variables must be distinct.
+    pub variables: Vec<(Slot, Option<Place>)>,
+    /// The slots that later instructions read, or that the program returns.
+    pub results: Vec<(Slot, Place)>,
+}
+
+/// What to do from one position of a program, for slots that meet some conditions.
+pub struct Region {
+    guards: Vec<(Slot, Guard)>,
+    /// The position after the region.
+    pub end: usize,
+    /// `None` for a single instruction that runs on values, through [`Region::immediate`] or by the runtime.
+    pub compiled: Option<Compiled>,
+}
+
+impl Region {
+    /// Lowers instructions from `start` on, until one needs a value that the ones before it compute.
+    pub fn trace(program: &Program, start: usize, slots: &[Option<Tensor>]) -> Result<Self> {
+        let builder = Builder::default();
+        let mut tracer = Tracer::new(&builder, slots, false);
+        let mut end = start;
+        for instruction in &program.instructions()[start..] {
+            match tracer.lower(instruction, program.dtypes()) {
+                Ok(()) => end += 1,
+                Err(error) if !tracer.needs_value => return Err(error),
+                Err(_) => break,
+            }
+        }
+        if end == start {
+            return Ok(Self { guards: tracer.guards, end: start + 1, compiled: None });
+        }
+        refuse_lost_gradient(program, &tracer, end)?;
+        let compiled = connect(program, start..end, &tracer)?;
+        Ok(Self { guards: tracer.guards, end, compiled: Some(compiled) })
+    }
+
+    /// Computes the instruction at `position` from the values in `slots`. Every place is then a constant or a slot.
+    pub fn immediate(program: &Program, position: usize, slots: &[Option<Tensor>]) -> Result<Compiled> {
+        let builder = Builder::default();
+        let mut tracer = Tracer::new(&builder, slots, true);
+        let instruction = &program.instructions()[position];
+        tracer.lower(instruction, program.dtypes())?;
+        connect(program, position..position + 1, &tracer).context(|| &instruction.origin)
+    }
+
+    /// Whether the region is right for these slots, provided that its variables are distinct.
+    pub fn admits(&self, slots: &[Option<Tensor>]) -> bool {
+        self.guards.iter().all(|(slot, guard)| {
+            let Some(tensor) = &slots[*slot] else { return false };
+            let variable = tensor.object::<Variable>();
+            match guard {
+                Guard::Type(ty) => tensor.dtype() == ty.dtype && *tensor.shape() == ty.shape,
+                Guard::Value(value) => tensor == value,
+                Guard::Variable(ty, dtype) => {
+                    variable.is_some_and(|held| held.ty() == *ty && held.fixed_dtype() == *dtype)
+                }
+                Guard::SameVariable(first) => slots[*first].as_ref() == Some(tensor),
+            }
+        })
+    }
+}
+
+/// A gradient is taken within one graph, so none of the variables that it is for may be read in an earlier one.
+fn refuse_lost_gradient(program: &Program, tracer: &Tracer, end: usize) -> Result<()> {
+    let Some(next) = program.instructions().get(end) else { return Ok(()) };
+    let is_read = |slot: &Slot| {
+        let same = |traced: &&TracedVariable| tracer.tensor(traced.slot) == tracer.tensor(*slot);
+        tracer.variables.iter().find(same).is_some_and(|traced| traced.param.is_some())
+    };
+    if program.differentiated.iter().any(is_read) {
+        let reason = "it runs on values between compiled regions, after a trainable variable was read";
+        return Err(error!(Unimplemented, "{}: gradients cannot be taken across it: {reason}", next.origin));
+    }
+    Ok(())
+}
+
+fn connect(program: &Program, range: std::ops::Range<usize>, tracer: &Tracer) -> Result<Compiled> {
+    let is_written = |param: usize| matches!(tracer.params[param], Source::Variable(index) if tracer.variables[index].written.is_some());
+    let mut outputs: Vec<Output> = Vec::new();
+    let mut place_of = |value: Expr, overwritten: Option<Expr>| -> Result<Place> {
+        let is_view = |prim: &Prim| matches!(prim, Prim::Reshape(_) | Prim::Marker(Marker::Stop | Marker::Refuse(_)));
+        let source = std::iter::successors(Some(value), |x| Some(x.operands_if(is_view)?[0])).last().unwrap_or(value);
+        let overwritten = overwritten.map(|param| param.node().prim);
+        Ok(match (source.node().prim, overwritten) {
+            (Prim::Const(tensor), _) => Place::Constant(tensor.reshape(value.shape())?),
+            (Prim::Param(param, ty), _) if !is_written(param) || !ty.dtype.is_plain() => {
+                Place::Param(param, value.shape())
+            }
+            _ if tracer.immediate || !value.dtype().is_plain() => {
+                Place::Constant(value.known()?.ok_or_else(|| error!(Internal, "a host value is not known"))?)
+            }
+            (_, Some(Prim::Param(param, ty))) if ty == value.ty() => {
+                outputs.push(value.overwriting(param));
+                Place::Param(param, ty.shape)
+            }
+            _ => {
+                let output = value.output();
+                Place::Output(outputs.iter().position(|held| *held == output).unwrap_or_else(|| {
+                    outputs.push(output);
+                    outputs.len() - 1
+                }))
+            }
+        })
+    };
+    let defined = program.instructions()[range.clone()].iter().flat_map(|instruction| instruction.outputs.clone());
+    let mut results = Vec::new();
+    for slot in defined.filter(|&slot| program.is_needed_from(slot, range.end)) {
+        results.push(match tracer.operands[&slot] {
+            Operand::Tensor(value) => (slot, place_of(value, None)?),
+            Operand::Handle(source) => (slot, Place::Slot(source)),
+        });
+    }
+    let mut variables = Vec::new();
+    for traced in &tracer.variables {
+        variables.push((traced.slot, traced.written.map(|value| place_of(value, traced.param)).transpose()?));
+    }
+    Ok(Compiled { graph: tracer.builder.finish(outputs)?, params: tracer.params.clone(), variables, results })
+}

@@ -1,0 +1,1 @@
+//! Runs programs: plan cache, replicas, variables and queues
