@@ -1,0 +1,85 @@
+//! Results as a table.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::fmt::Write as _;
+use std::io::{self, Write};
+
+use ringstep_tensor::{Element, Result, dispatch, ensure};
+
+use super::{Textual, Values};
+
+impl Textual<'_> {
+    fn rows(&self) -> usize {
+        self.shape.first().copied().unwrap_or(1)
+    }
+
+    fn width(&self) -> usize {
+        self.shape.iter().skip(1).product()
+    }
+
+    fn column_names(&self) -> Vec<String> {
+        match self.shape {
+            [] | [_] => vec![self.name.to_owned()],
+            _ => (0..self.width()).map(|at| format!("{}_{at}", self.name)).collect(),
+        }
+    }
+}
+
+pub fn write(out: &mut impl Write, arrays: &[Textual]) -> Result<()> {
+    let Some(first) = arrays.first() else { return Ok(()) };
+    for other in arrays {
+        ensure!(
+            other.rows() == first.rows(),
+            "`{}` has shape {:?} and `{}` has {:?}, so they are not rows of one table; write a .json or .npz file",
+            first.name,
+            first.shape,
+            other.name,
+            other.shape
+        );
+    }
+    let (names, mut seen) = (Vec::from_iter(arrays.iter().flat_map(Textual::column_names)), HashSet::new());
+    for name in &names {
+        ensure!(seen.insert(name), "two columns would be named `{name}`; write a .json or .npz file");
+    }
+
+    let mut writer = csv::Writer::from_writer(out);
+    writer.write_record(names.iter().map(|name| inert(name).into_owned())).map_err(io::Error::from)?;
+    let mut number = String::new();
+    for row in 0..first.rows() {
+        for array in arrays {
+            let width = array.width();
+            for at in row * width..(row + 1) * width {
+                let cell = match &array.values {
+                    Values::Text(texts) => inert(texts[at]),
+                    Values::Plain(tensor) => {
+                        dispatch!(plain tensor.dtype(), T => spell(tensor.values::<T>()?[at], &mut number), else "".into())
+                    }
+                };
+                writer.write_field(&*cell).map_err(io::Error::from)?;
+            }
+        }
+        writer.write_record(None::<&str>).map_err(io::Error::from)?;
+    }
+    Ok(writer.flush()?)
+}
+
+fn spell<T: Element>(value: T, buffer: &mut String) -> Cow<'_, str> {
+    buffer.clear();
+    // For floats, `Debug` gives the shortest text that reads back the same, with an exponent where that helps.
+    // The parentheses are Python's way to write a complex number, and keep a spreadsheet from computing it.
+    let written = match T::DTYPE {
+        dtype if dtype.is_float() => write!(buffer, "{value:?}"),
+        dtype if dtype.is_complex() => write!(buffer, "({}{:+}j)", value.to_f64(), value.imaginary()),
+        _ => write!(buffer, "{value}"),
+    };
+    written.expect("a string accepts any text");
+    buffer.as_str().into()
+}
+
+/// Text that a spreadsheet shows and does not compute: a leading apostrophe goes before anything like a formula.
+fn inert(text: &str) -> Cow<'_, str> {
+    let is_formula = text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
+    let is_number = || text.parse().is_ok_and(f64::is_finite);
+    if is_formula && !is_number() { format!("'{text}").into() } else { text.into() }
+}
