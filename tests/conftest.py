@@ -1,9 +1,15 @@
 """Settings and fixtures for every test that drives the built program."""
 
 import os
+import shutil
+from functools import cache
 from pathlib import Path
 
 import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness.program import Program  # noqa: E402
 
 # TensorFlow and Keras read these when they are imported.
 os.environ.update(NO_GCE_CHECK="true", KERAS_BACKEND="tensorflow", CUDA_VISIBLE_DEVICES="-1")
@@ -19,3 +25,29 @@ def ringstep():
     if not path.is_file():
         pytest.exit(f"{path} does not exist: run `cargo xtask test`, or set RINGSTEP to the program's path")
     return path
+
+
+@pytest.fixture
+def program(ringstep, tmp_path):
+    return Program(ringstep, tmp_path)
+
+
+@pytest.fixture
+def digits(tmp_path):
+    """A copy of the digits example in the test's own folder, which the test may damage."""
+    return shutil.copytree(ROOT / "examples/digits", tmp_path / "digits")
+
+
+@pytest.fixture(scope="session")
+def workload(tmp_path_factory):
+    """Gives a benchmark workload by name, with one batch of synthetic examples."""
+    from bench.workloads import WORKLOADS
+    from harness.subject import Subject
+
+    @cache
+    def subject(name):
+        workload = WORKLOADS[name]
+        x, y = workload.examples(workload.batch_size)
+        return Subject(tmp_path_factory.mktemp(name), workload.model(), {"x": x}, y)
+
+    return subject

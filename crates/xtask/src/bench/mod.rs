@@ -1,0 +1,37 @@
+//! Benchmarks. A suite is one file with its own `Options` and `run`, and one variant of [`Suite`].
+
+mod measure;
+mod report;
+mod train;
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use xshell::cmd;
+
+use crate::project::Project;
+
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Options {
+    #[command(subcommand)]
+    suite: Option<Suite>,
+    #[command(flatten)]
+    train: train::Options,
+}
+
+#[derive(Subcommand)]
+enum Suite {
+    /// Training steps of six models (the default)
+    Train(train::Options),
+}
+
+pub fn run(project: &Project, options: Options) -> Result<()> {
+    cmd!(project.shell, "cargo build --release --package ringstep-cli").run()?;
+    project.shell.set_var("CUDA_VISIBLE_DEVICES", "-1");
+    project.shell.set_var("JAX_PLATFORMS", "cpu");
+    project.shell.set_var("TF_CPP_MIN_LOG_LEVEL", "2");
+    println!("{}\n", report::machine()?);
+    match options.suite.unwrap_or(Suite::Train(options.train)) {
+        Suite::Train(options) => train::run(project, &options),
+    }
+}

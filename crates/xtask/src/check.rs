@@ -1,0 +1,44 @@
+//! Lints and tests, the quickest first.
+
+use anyhow::Result;
+use xshell::cmd;
+
+use crate::project::Project;
+use crate::python::Environment;
+
+pub fn everything(project: &Project) -> Result<()> {
+    lint(project)?;
+    cmd!(project.shell, "cargo test --release --workspace --no-fail-fast").run()?;
+    loom(project)?;
+    pytest(project, &[])
+}
+
+pub fn lint(project: &Project) -> Result<()> {
+    let shell = &project.shell;
+    let python = Environment::TensorFlow.python(project)?;
+    cmd!(shell, "cargo fmt --all --check").run()?;
+    cmd!(shell, "{python} -m ruff check").run()?;
+    cmd!(shell, "{python} -m ruff format --check").run()?;
+    cmd!(shell, "{python} -m mypy").run()?;
+    cmd!(shell, "cargo clippy --workspace --all-targets -- --deny warnings").run()?;
+    Ok(())
+}
+
+/// The model checks get a target folder of their own, as their flag would make Cargo rebuild everything else.
+fn loom(project: &Project) -> Result<()> {
+    for package in project.packages_with_test("loom") {
+        cmd!(project.shell, "cargo test --release --package {package} --test loom")
+            .env("RUSTFLAGS", "--cfg loom")
+            .env("CARGO_TARGET_DIR", project.target.join("loom"))
+            .run()?;
+    }
+    Ok(())
+}
+
+pub fn pytest(project: &Project, arguments: &[String]) -> Result<()> {
+    let python = Environment::TensorFlow.python(project)?;
+    // With `--tests`, Cargo picks the features that `cargo test` did, so one build serves both.
+    cmd!(project.shell, "cargo build --release --workspace --bins --tests").run()?;
+    cmd!(project.shell, "{python} -m pytest {arguments...}").env("RINGSTEP", project.program()).run()?;
+    Ok(())
+}

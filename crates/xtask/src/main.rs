@@ -1,0 +1,39 @@
+//! The project's automation. Run it as `cargo xtask`.
+
+mod bench;
+mod check;
+mod project;
+mod python;
+
+use clap::Parser;
+
+use crate::project::Project;
+
+/// Tests, lints and benchmarks. Each installs the Python packages that it needs under the target folder.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run every lint and every test
+    Test,
+    /// Run rustfmt, clippy, ruff and mypy
+    Lint,
+    /// Build the program and run only the tests against TensorFlow
+    Pytest {
+        /// Passed on to pytest
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Time ringstep beside its peers
+    Bench(bench::Options),
+}
+
+fn main() -> anyhow::Result<()> {
+    let task = Task::parse();
+    let project = Project::open()?;
+    match task {
+        Task::Test => check::everything(&project),
+        Task::Lint => check::lint(&project),
+        Task::Pytest { arguments } => check::pytest(&project, &arguments),
+        Task::Bench(options) => bench::run(&project, options),
+    }
+}

@@ -1,0 +1,124 @@
+"""A Keras model and its data, trained in the same way by Keras and by ringstep."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import keras
+import tensorflow as tf
+
+from bench.export import forward_signatures, save, step_signatures
+from harness.agreement import Training
+from harness.program import CROSS_ENTROPY
+
+MODES = ["label", "step"]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to train. `None` leaves the learning rate at its default, or takes all the rows, or all in one batch."""
+
+    optimizer: str
+    learning_rate: float | None = None
+    epochs: int = 1
+    rows: int | None = None
+    batch_size: int | None = None
+
+    def keras_optimizer(self):
+        config = {} if self.learning_rate is None else {"learning_rate": self.learning_rate}
+        return keras.optimizers.get({"class_name": self.optimizer, "config": config})
+
+
+# At a smaller rate, small updates would be lost in the rounding of the weights that they are added to.
+ONE_STEP = Recipe("sgd", 1.0)
+# With one batch an epoch, an epoch's loss is a step's.
+TWENTY_STEPS = {optimizer: Recipe(optimizer, epochs=20) for optimizer in ("sgd", "adam")}
+
+
+class Subject:
+    """Exports and Keras's results are made once. Between calls, `model` has its first weights and seeds."""
+
+    def __init__(self, folder, model, inputs, labels, loss=CROSS_ENTROPY, keras_loss=None):
+        self.folder, self.model, self.inputs, self.labels, self.loss = folder, model, inputs, labels, loss
+        self.keras_loss = keras_loss or keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        self.names = [variable.path for variable in model.variables]
+        self.initial = self.values()
+        self.keras_results = {}
+
+    def values(self):
+        return [variable.numpy() for variable in self.model.variables]
+
+    def reset(self):
+        for variable, value in zip(self.model.variables, self.initial, strict=True):
+            variable.assign(value)
+
+    def keras_inputs(self, rows=None):
+        return keras.tree.map_structure(lambda x: self.inputs[x.name][:rows], self.model.input)
+
+    def keras_outputs(self, training=False):
+        outputs = self.model(self.keras_inputs(), training=training).numpy()
+        self.reset()
+        return outputs
+
+    @cached_property
+    def exported(self):
+        """A SavedModel with the signatures `serving_default` and `training`."""
+        save(self.folder / "forward", self.model.variables, forward_signatures(self.model))
+        return self.folder / "forward"
+
+    def exported_step(self, recipe):
+        """A SavedModel with the signature `train_step`."""
+        folder = self.folder / f"step-{recipe.optimizer}-{recipe.learning_rate}"
+        if not folder.exists():
+            optimizer = recipe.keras_optimizer()
+            signatures = step_signatures(self.model, optimizer)
+            save(folder, self.model.variables + optimizer.variables, signatures)
+        return folder
+
+    def saved_values(self, folder):
+        checkpoint = tf.train.load_checkpoint(str(folder / "variables/variables"))
+        return [checkpoint.get_tensor(f"state/{index}/.ATTRIBUTES/VARIABLE_VALUE") for index in range(len(self.names))]
+
+    def batch_size(self, recipe):
+        return recipe.batch_size or recipe.rows or len(self.labels)
+
+    def by_keras(self, recipe):
+        if recipe not in self.keras_results:
+            self.model.compile(recipe.keras_optimizer(), self.keras_loss, jit_compile=False)
+            x, y = self.keras_inputs(recipe.rows), self.labels[: recipe.rows]
+            history = self.model.fit(x, y, self.batch_size(recipe), recipe.epochs, verbose=0, shuffle=False).history
+            self.keras_results[recipe] = Training(history["loss"], self.names, self.initial, self.values())
+            self.reset()
+        return self.keras_results[recipe]
+
+    def train_call(self, program, recipe, mode, **overrides):
+        """The model and the options for `ringstep train`."""
+        arrays = {name: array[: recipe.rows] for name, array in (self.inputs | {"y": self.labels}).items()}
+        options = {
+            "data": program.npz("data.npz", **arrays),
+            "batch_size": self.batch_size(recipe),
+            "epochs": recipe.epochs,
+            "no_shuffle": True,
+            "output": program.folder / "trained",
+            "overwrite": True,
+        }
+        if mode == "step":
+            return self.exported_step(recipe), options | {"step": "train_step"} | overrides
+        options.update(label="y", loss=self.loss, optimizer=recipe.optimizer, learning_rate=recipe.learning_rate)
+        return self.exported, options | overrides
+
+    def by_ringstep(self, program, recipe, mode="label", **overrides):
+        model, options = self.train_call(program, recipe, mode, **overrides)
+        losses = [epoch["loss"] for epoch in program.json_lines("train", model, **options)]
+        return Training(losses, self.names, self.initial, self.saved_values(options["output"]))
+
+
+class PlainExport(Subject):
+    """A subject saved by Keras's own `model.export()`."""
+
+    @cached_property
+    def exported(self):
+        self.model.export(self.folder / "plain", verbose=False)
+        return self.folder / "plain"
+
+    def saved_values(self, folder):
+        return [variable.numpy() for variable in tf.saved_model.load(str(folder)).variables]
