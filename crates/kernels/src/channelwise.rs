@@ -1,0 +1,148 @@
+//! Stencils that treat each channel by itself: depthwise convolution, pooling, and their gradients for the input.
+#![allow(unsafe_code)]
+
+use fearless_simd::prelude::*;
+use ringstep_threads::Team;
+
+use crate::Isa;
+use crate::machine::{Machine, Routine, cover};
+use crate::plan::{Call, Plan};
+use crate::split::{part, useful_threads};
+use crate::stencil::{Geometry, Phase, Pixels, Stencil, Target};
+
+/// Floats in a block of the target; with its source, it stays well inside L2.
+pub const BLOCK_FLOATS: usize = 16 << 10;
+/// Pixels computed together, to hide latency and share the loads of weights.
+const PIXELS: usize = 4;
+
+/// How a window's taps are combined.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Combine {
+    Max,
+    Sum,
+    /// A sum with weights `[tap, channel]` from the second operand.
+    Weighted,
+}
+
+#[derive(Debug)]
+pub struct Channelwise {
+    isa: Isa,
+    combine: Combine,
+    stencil: Stencil,
+    channels: usize,
+    parts: usize,
+}
+
+impl Channelwise {
+    pub fn new(
+        geometry: &Geometry,
+        target: Target,
+        channels: usize,
+        combine: Combine,
+        isa: Isa,
+        threads: usize,
+    ) -> Self {
+        let isa = isa.fitting(channels);
+        let threads =
+            useful_threads(geometry.len(Target::Output, channels) * geometry.taps() * 2 / isa.lanes(), threads);
+        let block_pixels = (BLOCK_FLOATS / channels).min(geometry.len(target, 1) / threads);
+        let stencil = Stencil::new(geometry, target, [channels; 2], block_pixels);
+        Channelwise { isa, combine, channels, parts: threads.min(stencil.blocks()), stencil }
+    }
+
+    unsafe fn run_part(&self, call: &Call, index: usize, member: usize) {
+        let Channelwise { isa, combine, ref stencil, channels, parts } = *self;
+        let staging = call.scratch.wrapping_add(index * stencil.staged_len());
+        let mut finisher = call.finisher(member, false);
+        for block in part(stencil.blocks(), parts, index).map(|block| stencil.block(block)) {
+            // SAFETY: the block's pixels and the staging buffer belong to this part.
+            unsafe {
+                let source = stencil.source(&block, call.operands[0], staging, combine.identity());
+                for phase in &stencil.phases {
+                    stencil.for_pixels(&block, phase, &mut |pixels| {
+                        let weights = call.operands[1];
+                        isa.execute(&Gather { combine, phase, pixels, channels, source, weights, target: call.output });
+                    });
+                }
+                finisher.add(block.pixels.start * channels..block.pixels.end * channels);
+            }
+        }
+    }
+}
+
+impl Plan for Channelwise {
+    fn scratch_len(&self) -> usize {
+        self.parts * self.stencil.staged_len()
+    }
+
+    unsafe fn run(&self, team: &mut Team, call: &Call) {
+        // SAFETY: the caller's promise.
+        team.share(self.parts, &|part, member| unsafe { self.run_part(call, part, member) });
+    }
+}
+
+impl Combine {
+    fn identity(self) -> f32 {
+        if self == Combine::Max { f32::NEG_INFINITY } else { 0.0 }
+    }
+}
+
+struct Gather<'a> {
+    combine: Combine,
+    phase: &'a Phase,
+    pixels: Pixels<'a>,
+    channels: usize,
+    source: *const f32,
+    weights: *const f32,
+    target: *mut f32,
+}
+
+impl Routine for Gather<'_> {
+    #[inline(always)]
+    unsafe fn run<M: Machine>(&self, machine: M) {
+        // SAFETY: the caller's promise. Each arm is a copy of the loop without the choice in it.
+        unsafe {
+            match self.combine {
+                Combine::Max => self.gather(machine, Combine::Max),
+                Combine::Sum => self.gather(machine, Combine::Sum),
+                Combine::Weighted => self.gather(machine, Combine::Weighted),
+            }
+        }
+    }
+}
+
+impl Gather<'_> {
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "plain counted loops unroll reliably")]
+    unsafe fn gather<M: Machine>(&self, machine: M, combine: Combine) {
+        let Gather { phase, channels, source, weights, target, .. } = *self;
+        for (sources, targets) in self.pixels.sources.chunks(PIXELS).zip(self.pixels.targets.chunks(PIXELS)) {
+            // A short group computes its last pixel several times.
+            let [sources, targets]: [[usize; PIXELS]; 2] =
+                [sources, targets].map(|list| std::array::from_fn(|pixel| list[pixel.min(list.len() - 1)]));
+            for (channel, _) in cover(channels, M::LANES) {
+                let mut results = [machine.splat(combine.identity()); PIXELS];
+                for (&offset, &tap) in phase.offsets.iter().zip(&phase.taps) {
+                    for pixel in 0..PIXELS {
+                        // SAFETY: the stencil's offsets stay inside its source, and taps inside the weights.
+                        results[pixel] = unsafe {
+                            let (value, result) =
+                                (machine.load(source.add(offset + channel).add(sources[pixel])), results[pixel]);
+                            match combine {
+                                Combine::Max => (value.simd_gt(result) | value.is_nan()).select(value, result),
+                                Combine::Sum => value + result,
+                                Combine::Weighted => {
+                                    value.mul_add(machine.load(weights.add(tap * channels + channel)), result)
+                                }
+                            }
+                        };
+                    }
+                }
+                for pixel in 0..PIXELS {
+                    // SAFETY: inside a pixel of the target.
+                    unsafe { machine.store(target.add(targets[pixel] + channel), results[pixel]) };
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Tuned float32 matrix products, convolutions and pooling.
+//!
+//! [`matmul`], [`conv`] and [`pool`] choose an algorithm by shape and return a [`Kernel`]. A kernel gives the same bits
+//! on every run, because its work is cut into fixed parts when it is planned.
+//!
+//! Inside, there are two layers. *Routines* are short loops over vectors, written once and compiled for each
+//! instruction set; nearly all arithmetic happens in one of them, the register-tiled product. *Plans* are ordinary
+//! code that cuts a problem into cache-sized calls of routines.
+
+mod channelwise;
+mod conv;
+mod isa;
+mod machine;
+mod matmul;
+mod pack;
+mod plan;
+mod pool;
+mod product;
+mod spec;
+mod split;
+mod stencil;
+#[cfg(test)]
+mod tests;
+
+use ringstep_threads::Team;
+
+pub use conv::conv;
+pub use isa::{Isa, SimdTask};
+pub use matmul::matmul;
+pub use pool::pool;
+pub use spec::{ConvPass, ConvSpec, MatMulSpec, PoolPass, PoolSpec, Window};
+
+/// Called with (piece, flat index of its first element, team member) on finished, contiguous pieces of the output,
+/// usually while they are in cache. Each element is in exactly one piece, which the callee may rewrite. Pieces need
+/// not begin or end with a row.
+pub type Epilogue<'a> = &'a (dyn Fn(&mut [f32], usize, usize) + Sync);
+
+/// A computation planned for fixed shapes.
+pub trait Kernel: Send + Sync + std::fmt::Debug {
+    /// Floats of scratch space that [`run`](Self::run) needs. They may hold anything, and are best 64-byte aligned.
+    fn scratch_len(&self) -> usize;
+
+    /// Overwrites `output`. Allocates nothing.
+    ///
+    /// # Panics
+    /// If an operand or the scratch is too short, or the output has the wrong length.
+    fn run(
+        &self,
+        team: &mut Team,
+        operands: &[&[f32]],
+        output: &mut [f32],
+        scratch: &mut [f32],
+        epilogue: Option<Epilogue>,
+    );
+}

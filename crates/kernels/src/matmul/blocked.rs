@@ -1,0 +1,213 @@
+//! The general matrix product, in blocks that fit the caches.
+//!
+//! A block of the right operand is packed into L2, and strips of the left one pass over it, so the output is finished
+//! row by row. An operand that is already in a good layout, or is used too little to repay a copy, is read in place.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use ringstep_threads::Team;
+
+use super::Shape;
+use crate::Isa;
+use crate::pack::Pack;
+use crate::plan::{Call, Finisher, Plan};
+use crate::product::{Left, Product, Right, Rows, Tile};
+use crate::split::{L2_FLOATS, aligned_part, chunks, even_size, part, useful_threads, whole_lines};
+
+/// Rows in a strip: a multiple of the usual tile heights.
+const STRIP: usize = 48;
+/// Rows that share one packing of the right operand. Their output stays in L3 between blocks of the contraction.
+const BAND: usize = 20 * STRIP;
+/// A tile's rows of the left operand stay in L1 at this depth.
+const MAX_DEPTH: usize = 512;
+/// At less depth, loading and storing a tile of the output begins to show.
+const MIN_DEPTH: usize = 128;
+/// Rows of a large right operand that the prefetcher can follow at once.
+const STREAMS: usize = 16;
+/// A right operand that spans this little is as good as packed.
+const COMPACT: usize = 8 << 10;
+/// Rows in a group of the packed left operand.
+const GROUP: usize = 8;
+
+#[derive(Debug)]
+pub struct Blocked {
+    shape: Shape,
+    isa: Isa,
+    tile: Tile,
+    /// Parts along the batch, the rows, the columns and the contraction.
+    grid: [usize; 4],
+    block_columns: usize,
+    block_depth: usize,
+    packs_left: bool,
+    packs_right: bool,
+}
+
+impl Blocked {
+    pub(super) fn new(shape: Shape, isa: Isa, threads: usize) -> Blocked {
+        let tile = Tile::choose(isa, shape.m, shape.n);
+        let grid = choose_grid(&shape, tile, isa, threads);
+        let (m, k) = (shape.m.div_ceil(grid[1]), shape.k.div_ceil(grid[3]));
+        let panels = shape.n.div_ceil(tile.columns).div_ceil(grid[2]);
+        let n = panels * tile.columns;
+
+        let span = k * shape.rhs[0];
+        let packs_right = shape.rhs[1] != 1 || (m > 2 * tile.rows && span > COMPACT && shape.rhs[0] != tile.columns);
+        let block_depth = if !packs_right && span > COMPACT && panels > 1 {
+            STREAMS.min(k)
+        } else if n * MIN_DEPTH.min(k) <= L2_FLOATS {
+            even_size(k, MAX_DEPTH.min(L2_FLOATS / n))
+        } else {
+            even_size(k, 2 * MIN_DEPTH)
+        };
+        let block_columns = even_size(panels, L2_FLOATS / block_depth.max(STREAMS) / tile.columns) * tile.columns;
+        let packs_left =
+            shape.lhs[0] == 1 && shape.lhs[1] > 2 * GROUP && block_depth * shape.lhs[1] > COMPACT / 2 && panels > 2;
+        Blocked { shape, isa, tile, grid, block_columns, block_depth, packs_left, packs_right }
+    }
+
+    fn parts(&self) -> usize {
+        self.grid.iter().product()
+    }
+
+    fn packed_right_len(&self) -> usize {
+        whole_lines(self.block_depth * if self.packs_right { self.block_columns } else { self.tile.columns })
+    }
+
+    fn part_scratch_len(&self) -> usize {
+        self.packed_right_len() + if self.packs_left { STRIP * self.block_depth } else { 0 }
+    }
+
+    unsafe fn run_part(&self, call: &Call, index: usize, member: usize) {
+        let Shape { m, n, k, .. } = self.shape;
+        let [batch_parts, row_parts, column_parts, terms] = self.grid;
+        let (term, rest) = (index % terms, index / terms);
+        let columns = aligned_part(n, self.tile.columns, column_parts, rest % column_parts);
+        let rows = part(m, row_parts, rest / column_parts % row_parts);
+        let depth = part(k, terms, term);
+        // In place, only whole vectors can be read; the ragged end is packed.
+        let ragged = columns.end - if self.packs_right { 0 } else { columns.len() % self.isa.lanes() };
+        let mut finisher = call.finisher(member, terms > 1);
+        for product in part(self.shape.products(), batch_parts, rest / column_parts / row_parts) {
+            for rows in chunks(rows.clone(), BAND) {
+                let column_blocks = chunks(columns.start..ragged, self.block_columns);
+                for columns in column_blocks.chain(chunks(ragged..columns.end, self.block_columns)) {
+                    for block_depth in chunks(depth.clone(), self.block_depth) {
+                        let block = Block {
+                            matrices: self.shape.matrices(call.operands, product),
+                            out: call.term(self.parts() * self.part_scratch_len(), term),
+                            scratch: call.scratch.wrapping_add(index * self.part_scratch_len()),
+                            first_out_row: product * m,
+                            rows: rows.clone(),
+                            columns: columns.clone(),
+                            is_first: block_depth.start == depth.start,
+                            is_last: block_depth.end == depth.end,
+                            depth: block_depth,
+                        };
+                        // SAFETY: the block lies inside this part.
+                        unsafe { self.run_block(&block, &mut finisher) };
+                    }
+                }
+            }
+        }
+    }
+
+    unsafe fn run_block(&self, block: &Block, finisher: &mut Finisher) {
+        let (Shape { n, lhs, rhs, .. }, tile) = (&self.shape, self.tile);
+        let (depth, columns) = (block.depth.len(), block.columns.len());
+        let from = block.matrices[1].wrapping_add(block.depth.start * rhs[0] + block.columns.start * rhs[1]);
+        let mut right = Right::matrix(from, rhs[0], tile);
+        if self.packs_right || columns < self.isa.lanes() {
+            right = Right::packed(block.scratch, depth, tile);
+            let (to, width) = (block.scratch, tile.columns);
+            // SAFETY: the block is inside the operand, and the scratch was sized for it.
+            unsafe {
+                Pack { from, strides: *rhs, rows: depth, columns, to, width, panel: right.panel }.run_on(self.isa)
+            };
+        }
+        let packed_rows: [usize; STRIP] = std::array::from_fn(|row| row / GROUP * GROUP * depth + row % GROUP);
+        for strip in chunks(block.rows.clone(), STRIP) {
+            let from = block.matrices[0].wrapping_add(strip.start * lhs[0] + block.depth.start * lhs[1]);
+            let mut left = Left::matrix(from, Rows::Strided(lhs[0]), depth, lhs[1]);
+            if self.packs_left {
+                let to = block.scratch.wrapping_add(self.packed_right_len());
+                let (strides, panel) = ([lhs[1], lhs[0]], GROUP * depth);
+                let pack = Pack { from, strides, rows: depth, columns: strip.len(), to, width: GROUP, panel };
+                // SAFETY: as above.
+                unsafe { pack.run_on(self.isa.fitting(GROUP)) };
+                left = Left::matrix(to, Rows::Listed(&packed_rows), depth, GROUP);
+            }
+            let out_rows = block.first_out_row + strip.start..block.first_out_row + strip.end;
+            let product = Product {
+                tile,
+                rows: strip.len(),
+                columns,
+                left,
+                right,
+                out: block.out.wrapping_add(out_rows.start * n + block.columns.start),
+                out_rows: Rows::Strided(*n),
+                accumulate: !block.is_first,
+            };
+            // SAFETY: this part alone writes the rectangle, which is finished after its last block.
+            unsafe {
+                self.isa.execute(&product);
+                if block.is_last {
+                    finisher.add_rectangle(out_rows, block.columns.clone(), *n);
+                }
+            }
+        }
+    }
+}
+
+struct Block {
+    matrices: [*const f32; 2],
+    out: *mut f32,
+    scratch: *mut f32,
+    /// Where this product begins, among the rows of the whole batch.
+    first_out_row: usize,
+    rows: Range<usize>,
+    columns: Range<usize>,
+    depth: Range<usize>,
+    is_first: bool,
+    is_last: bool,
+}
+
+impl Plan for Blocked {
+    fn scratch_len(&self) -> usize {
+        self.parts() * self.part_scratch_len()
+            + (self.grid[3] - 1) * self.shape.products() * self.shape.m * self.shape.n
+    }
+
+    unsafe fn run(&self, team: &mut Team, call: &Call) {
+        // SAFETY: parts have their own output and scratch.
+        team.share(self.parts(), &|part, member| unsafe { self.run_part(call, part, member) });
+        if self.grid[3] > 1 {
+            // SAFETY: the terms follow the parts' scratch.
+            unsafe { call.finish(team, self.parts() * self.part_scratch_len(), self.grid[3]) };
+        }
+    }
+}
+
+/// The cut that gives its largest part the least to do.
+fn choose_grid(shape: &Shape, tile: Tile, isa: Isa, threads: usize) -> [usize; 4] {
+    /// Fetching a float into a core's cache costs as much as this many multiplications.
+    const FETCH: usize = 8;
+    let (products, panels) = (shape.products(), shape.n.div_ceil(tile.columns));
+    let cost = |grid: &[usize; 4]| {
+        let (m, n, k) = (shape.m.div_ceil(grid[1]), panels.div_ceil(grid[2]) * tile.columns, shape.k.div_ceil(grid[3]));
+        let summing = if grid[3] > 1 { 8 * FETCH * m * n } else { 0 };
+        products.div_ceil(grid[0]) * (m * n * k + FETCH * (m + n) * k + summing)
+    };
+    let threads = useful_threads(cost(&[1; 4]) / isa.lanes(), threads);
+    let mut best = [1; 4];
+    for batch in 1..=threads.min(products) {
+        for rows in 1..=(threads / batch).min(shape.m) {
+            for columns in 1..=(threads / batch / rows).min(panels) {
+                for terms in [1, (threads / batch / rows / columns).min(shape.k)] {
+                    best = std::cmp::min_by_key(best, [batch, rows, columns, terms], cost);
+                }
+            }
+        }
+    }
+    best
+}
