@@ -66,7 +66,7 @@ impl Item {
             (Some('U'), Some(width)) => Ok(Self::Characters(width as usize)),
             (Some('O'), _) => bail!(
                 Unimplemented,
-                "it holds pickled Python objects, which are never loaded; convert it with .astype(str) or .astype(float)"
+                "it holds pickled Python objects, which are never loaded; use .astype(str) or .astype(float)"
             ),
             (Some('M' | 'm'), _) => {
                 bail!(Unimplemented, "dates and durations are not supported; convert it to numbers")

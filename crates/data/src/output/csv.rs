@@ -53,7 +53,8 @@ pub fn write(out: &mut impl Write, arrays: &[Textual]) -> Result<()> {
                 let cell = match &array.values {
                     Values::Text(texts) => inert(texts[at]),
                     Values::Plain(tensor) => {
-                        dispatch!(plain tensor.dtype(), T => spell(tensor.values::<T>()?[at], &mut number), else "".into())
+                        let dtype = tensor.dtype();
+                        dispatch!(plain dtype, T => spell(tensor.values::<T>()?[at], &mut number), else "".into())
                     }
                 };
                 writer.write_field(&*cell).map_err(io::Error::from)?;

@@ -5,7 +5,7 @@ use ringstep_tensor::{DType, Element, Error, Result, Tensor, bail, dispatch, err
 use super::number::{self, Mark, Number};
 use super::{Column, Table};
 
-/// Rows are filled in blocks of about this many elements, which stay in the second-level cache while columns cross them.
+/// Rows are filled in blocks of about this many elements, which stay in the second-level cache across columns.
 const BLOCK_ELEMENTS: usize = 64 << 10;
 /// A float beyond this may not be the integer that was written.
 const MAX_EXACT_FLOAT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
@@ -24,7 +24,7 @@ impl Table {
     ///
     /// A cell that is missing, ambiguous, not a number or not a value of the dtype is an error that gives its place.
     pub fn numbers(&self, columns: &[usize], dtype: DType) -> Result<Tensor> {
-        dispatch!(plain dtype, T => self.convert::<T>(columns), else bail!(InvalidArgument, "{dtype} is not a number type"))
+        dispatch!(plain dtype, T => self.convert::<T>(columns), else bail!(InvalidArgument, "{dtype} is not numeric"))
     }
 
     fn convert<T: Element>(&self, columns: &[usize]) -> Result<Tensor> {
@@ -88,10 +88,12 @@ fn proven_mark(column: &Column) -> Option<Mark> {
 }
 
 impl Notation {
-    #[inline]
+    #[inline(always)]
     fn parse(self, cell: &str) -> Option<Number> {
         let other = self.mark.other().character() as u8;
-        number::parse(cell, self.mark).filter(|_| self.proven || cell.bytes().all(|byte| byte != other))
+        number::short_decimal(cell, self.mark).or_else(|| {
+            number::parse(cell, self.mark).filter(|_| self.proven || cell.bytes().all(|byte| byte != other))
+        })
     }
 }
 
@@ -101,9 +103,8 @@ fn fit<T: Element>(number: Number) -> Option<T> {
     let is_whole = T::DTYPE.is_integer() || T::DTYPE == DType::Bool;
     let finite = |value: f64| Some(T::from_f64(value)).filter(|element| element.to_f64().is_finite());
     let integer = match number {
-        // The conversion from 64 bits is one instruction, and that from 128 is a call.
         Number::Integer(value) if !is_whole => {
-            return finite(i64::try_from(value).map_or_else(|_| value as f64, |v| v as f64));
+            return finite(i64::try_from(value).map_or_else(|_| wide_to_float(value), |short| short as f64));
         }
         Number::Float(value) if !is_whole => return finite(value),
         Number::Integer(value) => value,
@@ -112,4 +113,11 @@ fn fit<T: Element>(number: Number) -> Option<T> {
     let element = T::from_i64(integer as i64);
     let kept = if T::DTYPE == DType::U64 { i128::from(element.to_i64() as u64) } else { element.to_i64().into() };
     (kept == integer).then_some(element)
+}
+
+/// Kept out of line, or the compiler makes this slow conversion for every cell.
+#[cold]
+#[inline(never)]
+fn wide_to_float(value: i128) -> f64 {
+    value as f64
 }

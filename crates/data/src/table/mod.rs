@@ -56,11 +56,14 @@ impl Column {
 impl Table {
     pub(crate) fn parse(path: &Path, bytes: &[u8]) -> Result<Self> {
         let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-        let unreadable =
-            text.find(char::from(CELL_END)).or_else(|| malformed.then(|| text.find(char::REPLACEMENT_CHARACTER))?);
+        let unreadable = memchr::memchr(CELL_END, text.as_bytes())
+            .or_else(|| malformed.then(|| text.find(char::REPLACEMENT_CHARACTER))?);
         if let Some(at) = unreadable {
             let line = 1 + count_line_ends(&text.as_bytes()[..at]);
-            bail!(InvalidArgument, "line {line} is not UTF-8 text; if this is a table, save it as CSV UTF-8");
+            bail!(
+                InvalidArgument,
+                "line {line} holds a byte that is not UTF-8 text; if this is a table, save it as CSV UTF-8"
+            );
         }
         let usual = if crate::extension(path) == "tsv" { b'\t' } else { b',' };
         let Layout { separator, preamble, has_header, fields, names } = Layout::detect(&text, usual)?;
@@ -72,10 +75,10 @@ impl Table {
             let found = if record.len() > fields.end { record.used_len().max(fields.end) } else { record.len() };
             ensure!(
                 found == fields.end,
-                "line {} has {found} fields separated by {:?}, but the table has {}",
+                "line {}: expected {} fields separated by {:?}, but found {found}",
                 record.line,
-                char::from(separator),
-                fields.end
+                fields.end,
+                char::from(separator)
             );
             columns.iter_mut().zip(record.cells().skip(fields.start)).for_each(|(column, cell)| column.push(cell));
             lines.push(record.line);

@@ -55,26 +55,46 @@ pub fn proven_mark(cell: &str) -> Option<Mark> {
     }
 }
 
-#[inline]
+/// The number in a cell, which may group its digits with the other mark.
 pub fn parse(cell: &str, mark: Mark) -> Option<Number> {
-    match plain(cell) {
-        Some(Number::Float(_)) if mark == Mark::Comma && cell.contains('.') => decorated(cell, mark),
-        None => decorated(cell, mark),
-        number => number,
+    short_decimal(cell, mark).or_else(|| in_any_form(cell, mark))
+}
+
+/// Nearly every cell is a few digits with at most one mark, which takes one pass and one exactly rounded division.
+#[inline(always)]
+pub fn short_decimal(cell: &str, mark: Mark) -> Option<Number> {
+    // Up to 15 digits, and their power of ten, are exact in a float.
+    const POWERS: [f64; 16] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
+    let negative = cell.as_bytes().first() == Some(&b'-');
+    let digits = &cell.as_bytes()[usize::from(negative)..];
+    if digits.len() >= POWERS.len() || !digits.last()?.is_ascii_digit() {
+        return None;
     }
+    let (mut value, mut decimals) = (0i64, 0);
+    for (at, &byte) in digits.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' => value = value * 10 + i64::from(byte - b'0'),
+            _ if char::from(byte) == mark.character() && decimals == 0 => decimals = digits.len() - 1 - at,
+            _ => return None,
+        }
+    }
+    let sign = 1 - 2 * i64::from(negative);
+    Some(match decimals {
+        0 => Number::Integer((sign * value).into()),
+        _ => Number::Float(sign as f64 * (value as f64 / POWERS[decimals])),
+    })
 }
 
 /// A number as programs write it.
-#[inline]
 fn plain(cell: &str) -> Option<Number> {
-    let integer = cell.parse::<i64>().map(i128::from).or_else(|_| cell.parse::<u64>().map(i128::from));
-    match integer {
-        Ok(integer) => Some(Number::Integer(integer)),
-        Err(_) => cell.parse().ok().filter(|float: &f64| float.is_finite()).map(Number::Float),
-    }
+    let float = cell.parse().ok().filter(|float: &f64| float.is_finite())?;
+    Some(cell.parse().map_or(Number::Float(float), Number::Integer))
 }
 
-fn decorated(cell: &str, mark: Mark) -> Option<Number> {
+fn in_any_form(cell: &str, mark: Mark) -> Option<Number> {
+    if let Some(number) = plain(cell).filter(|_| mark == Mark::Point) {
+        return Some(number);
+    }
     if let Some(truth) = ["false", "true"].iter().position(|word| cell.eq_ignore_ascii_case(word)) {
         return Some(Number::Integer(truth as i128));
     }

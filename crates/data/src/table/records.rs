@@ -40,9 +40,11 @@ impl Record {
 #[inline]
 fn tidy(field: &str) -> &str {
     let is_solid = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_graphic);
-    if is_solid(field.as_bytes().first()) && is_solid(field.as_bytes().last()) {
-        return field;
-    }
+    if is_solid(field.as_bytes().first()) && is_solid(field.as_bytes().last()) { field } else { trim(field) }
+}
+
+#[inline(never)]
+fn trim(field: &str) -> &str {
     let cell = field.trim();
     // After a space, as in `1, "cat"`, the parser takes the quotes for text.
     let unquoted = cell.strip_prefix('"').and_then(|cell| cell.strip_suffix('"'));
