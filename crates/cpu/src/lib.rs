@@ -1,1 +1,15 @@
-//! Runs scheduled graphs of primitives on CPU cores
+//! The CPU back end: compiles a graph's replicas into kernels, and runs them on a budget of threads.
+//!
+//! Float32 products, convolutions and pooling go to `ringstep-kernels`, fused groups to a register machine, and
+//! the rest to the plain evaluator. Nothing here knows a TensorFlow op name.
+
+mod executable;
+mod fused;
+mod plan;
+mod tuned;
+mod view;
+mod workspace;
+
+pub use executable::{Executable, Settings, Threads};
+pub use ringstep_kernels::Isa;
+pub use workspace::Workspace;

@@ -89,7 +89,7 @@ impl<'b> Tape<'b> {
                 pairs.filter(|(x, _)| is_active(**x)).for_each(|(&x, dx)| self.add(x, dx));
             }
             (&Prim::Result(index), Some(dy)) => {
-                drop(self.of_results.entry(operands[0].value()).or_default().insert(index, dy))
+                self.of_results.entry(operands[0].value()).or_default().insert(index, dy);
             }
             (_, Some(dy)) => {
                 for (index, &x) in operands.iter().enumerate().filter(|(_, x)| is_active(**x)) {

@@ -1,6 +1,7 @@
 //! The compiler core: a graph of a few dozen primitives at concrete shapes, and the passes over it.
 //!
 //! A [`Builder`] makes a [`Graph`] out of [`Expr`]s and simplifies it on the way; [`gradients`] adds to it.
+//! [`partition`] makes one replica's graph out of it, and a [`schedule`] is what a back end runs.
 //! Nothing here knows a TensorFlow op name or a device.
 
 mod builder;
@@ -10,8 +11,10 @@ mod gradient;
 mod graph;
 mod infer;
 mod layout;
+mod partition;
 mod prim;
 mod print;
+pub mod schedule;
 mod simplify;
 mod structure;
 
@@ -20,6 +23,7 @@ pub use expr::{Expr, IntoExpr};
 pub use gradient::gradients;
 pub use graph::{Graph, Node, Output, Type, Value};
 pub use layout::{Layout, Run};
+pub use partition::{Partitioned, Shard, partition};
 pub use prim::{
     BinaryOp, Check, CompareOp, Conv, ConvPass, Indexing, Marker, Pool, PoolPass, Prim, Span, UnaryOp, Window,
 };

@@ -17,6 +17,8 @@ pub(crate) fn rewrite<'b>(prim: &Prim, operands: &[Expr<'b>], ty: &Type) -> Resu
     }
     match prim {
         Prim::Reshape(_) | Prim::Transpose(_) | Prim::Broadcast(_) | Prim::Slice(_) => layout(prim, x, ty),
+        Prim::Binary(BinaryOp::Pow) if operands[1].is_all(2.0) => Ok(Some(x.square())),
+        Prim::Binary(BinaryOp::Pow) if operands[1].is_all(3.0) => Ok(Some(x.square() * x)),
         Prim::Select => mask_before_unpooling(operands),
         Prim::Reduce(BinaryOp::Add, shape) => sum(x, shape),
         Prim::Concat(axis) if operands.iter().any(|part| part.count() == 0) => {

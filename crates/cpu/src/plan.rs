@@ -1,0 +1,171 @@
+//! One replica's kernels, in order.
+#![allow(unsafe_code)]
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
+
+use ringstep_ir::eval::{self, Operand};
+use ringstep_ir::schedule::{Schedule, Step};
+use ringstep_ir::{Prim, Type};
+use ringstep_kernels::{Isa, Kernel, SimdTask};
+use ringstep_tensor::Result;
+use ringstep_threads::Team;
+use smallvec::SmallVec;
+
+use crate::fused::Fused;
+use crate::view::{Bases, Locator, View};
+use crate::{Settings, tuned};
+
+enum Task {
+    Fused(Fused),
+    Tuned { kernel: Box<dyn Kernel>, operands: Vec<View>, result: View, epilogue: Option<Fused> },
+    Plain { prim: Prim, operands: Vec<(View, Type)>, result: (View, Type) },
+    Copy { element_size: usize, from: View, to: View },
+    Sync(usize),
+}
+
+/// Where a replica stopped.
+pub(crate) enum Stop {
+    /// At this point, which the others must reach too.
+    Sync(usize),
+    Finished,
+}
+
+pub(crate) struct Plan {
+    tasks: Vec<Task>,
+    isa: Isa,
+    /// Floats of scratch space, which each kernel uses in turn.
+    pub scratch_len: usize,
+    /// Nanoseconds spent in each task, when profiling.
+    pub timings: Option<Vec<AtomicU64>>,
+}
+
+impl Plan {
+    pub fn new(locator: &Locator, settings: Settings, threads: usize) -> Result<Self> {
+        let Schedule { steps, .. } = &locator.schedules[locator.replica];
+        let fused = |group, result| Fused::new(group, locator, result, settings.isa, threads);
+        let task = |step| {
+            Ok(match step {
+                &Step::Sync(point) => Task::Sync(point),
+                Step::Fused(group) => Task::Fused(fused(group, None)),
+                Step::Copy { from, to } => {
+                    Task::Copy { element_size: to.dtype.size(), from: locator.view(from), to: locator.view(to) }
+                }
+                Step::Single(single) => {
+                    let located = |(access, ty): &(_, Type)| (locator.view(access), ty.clone());
+                    let (operands, result) = (single.operands.iter().map(located), located(&single.result));
+                    match &single.epilogue {
+                        None => Task::Plain { prim: single.prim.clone(), operands: operands.collect(), result },
+                        Some(group) => Task::Tuned {
+                            kernel: tuned::kernel(single, settings.isa, threads)?,
+                            operands: operands.map(|(view, _)| view).collect(),
+                            result: result.0,
+                            epilogue: (!group.ops.is_empty()).then(|| fused(group, Some(&single.result.0))),
+                        },
+                    }
+                }
+            })
+        };
+        let tasks: Vec<Task> = steps.iter().map(task).collect::<Result<_>>()?;
+        let scratch_len = tasks.iter().map(Task::scratch_len).max().unwrap_or(0);
+        let timings = settings.profile.then(|| tasks.iter().map(|_| AtomicU64::new(0)).collect());
+        Ok(Self { tasks, isa: settings.isa, scratch_len, timings })
+    }
+
+    /// Runs from `position` to the next synchronisation or the end, and moves `position` past it.
+    ///
+    /// # Safety
+    /// `bases` hold memory of the sizes that the schedule was made for, and every replica has reached the
+    /// last point that this one stopped at.
+    pub unsafe fn advance(
+        &self,
+        position: &mut usize,
+        bases: Bases,
+        scratch: &mut [f32],
+        team: &mut Team,
+    ) -> Result<Stop> {
+        while let Some(task) = self.tasks.get(*position) {
+            *position += 1;
+            if let Task::Sync(point) = task {
+                return Ok(Stop::Sync(*point));
+            }
+            let timer = self.timings.as_ref().map(|timings| (&timings[*position - 1], Instant::now()));
+            // SAFETY: tasks run in the order of the schedule, under the caller's promise.
+            unsafe { task.run(self.isa, bases, scratch, team) }?;
+            if let Some((total, start)) = timer {
+                total.fetch_add(start.elapsed().as_nanos() as u64, Relaxed);
+            }
+        }
+        Ok(Stop::Finished)
+    }
+}
+
+impl Task {
+    fn scratch_len(&self) -> usize {
+        match self {
+            Self::Fused(fused) => fused.scratch_len(),
+            Self::Tuned { kernel, epilogue, .. } => {
+                kernel.scratch_len() + epilogue.as_ref().map_or(0, Fused::scratch_len)
+            }
+            _ => 0,
+        }
+    }
+
+    /// # Safety
+    /// This is the next task of a run with these bases.
+    unsafe fn run(&self, isa: Isa, bases: Bases, scratch: &mut [f32], team: &mut Team) -> Result<()> {
+        // SAFETY: the caller's promise is what every view and fused kernel asks for.
+        unsafe {
+            match self {
+                Self::Fused(fused) => fused.run(bases, scratch, team),
+                Self::Tuned { kernel, operands, result, epilogue } => {
+                    let operands: SmallVec<[&[f32]; 2]> = operands.iter().map(|view| view.read(bases)).collect();
+                    let (own, scratch) = scratch.split_at_mut(epilogue.as_ref().map_or(0, Fused::scratch_len));
+                    let finish = epilogue.as_ref().map(|fused| fused.as_epilogue(bases, own));
+                    kernel.run(
+                        team,
+                        &operands,
+                        result.write(bases),
+                        scratch,
+                        finish.as_ref().map(|finish| finish as _),
+                    );
+                }
+                Self::Plain { prim: Prim::RandomBits(_, offset), operands, result } => {
+                    let [key, counter] = [0, 1].map(|index| operands[index].0.read(bases));
+                    isa.run(RandomBits { key, counter, offset: *offset, result: result.0.write(bases) });
+                }
+                Self::Plain { prim, operands, result } => {
+                    let operands = operands.iter().map(|(view, ty)| Operand { ty, bytes: view.read(bases) });
+                    eval::evaluate_into(
+                        prim,
+                        &operands.collect::<SmallVec<[_; 64]>>(),
+                        &result.1,
+                        result.0.write(bases),
+                    )?;
+                }
+                Self::Copy { element_size, from, to } => {
+                    eval::copy_strided(*element_size, from.read(bases), &from.layout, 0, to.write(bases))
+                }
+                Self::Sync(_) => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The plain generator, compiled for the widest vectors at hand.
+struct RandomBits<'a> {
+    key: &'a [u32],
+    counter: &'a [u32],
+    offset: u64,
+    result: &'a mut [u32],
+}
+
+impl SimdTask for RandomBits<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: fearless_simd::Simd>(self, _: S) {
+        eval::philox::fill(self.key, self.counter, self.offset, self.result);
+    }
+}

@@ -1,0 +1,117 @@
+//! Gives every intermediate a fixed place in one arena, reusing the space of those that are dead.
+
+use std::collections::BTreeMap;
+
+use super::{Access, Memory, Op, Schedule, Step};
+
+const CACHE_LINE: usize = 64;
+const PAGE: usize = 4096;
+
+pub(super) fn assign(schedule: &mut Schedule) {
+    let mut last_use = vec![0; schedule.buffers.len()];
+    for (index, step) in schedule.steps.iter_mut().enumerate() {
+        step.for_each_access(|access| last_use[access.buffer] = index);
+    }
+    // A peer may still be reading a shared buffer at any later time.
+    schedule.shared.iter().for_each(|&buffer| last_use[buffer] = usize::MAX);
+
+    let mut free = FreeList::default();
+    let mut heirs: Vec<usize> = (0..schedule.buffers.len()).collect();
+    let mut placed = vec![false; schedule.buffers.len()];
+    for index in 0..schedule.steps.len() {
+        schedule.steps[index].for_each_access(|access| access.buffer = heirs[access.buffer]);
+        for (dying, born) in takeovers(schedule, index, &last_use) {
+            (heirs[born], last_use[dying]) = (dying, last_use[born]);
+        }
+        let mut touched = Vec::new();
+        schedule.steps[index].for_each_access(|access| {
+            access.buffer = heirs[access.buffer];
+            touched.push(access.buffer);
+        });
+        touched.sort_unstable();
+        touched.dedup();
+        for &id in &touched {
+            let buffer = &mut schedule.buffers[id];
+            if let (Memory::Arena(offset), false) = (&mut buffer.memory, std::mem::replace(&mut placed[id], true)) {
+                *offset = free.take(footprint(buffer.bytes));
+            }
+        }
+        for buffer in touched.into_iter().filter(|&id| last_use[id] == index).map(|id| &schedule.buffers[id]) {
+            if let Memory::Arena(offset) = buffer.memory {
+                free.give_back(offset, footprint(buffer.bytes));
+            }
+        }
+    }
+    schedule.shared.iter_mut().for_each(|buffer| *buffer = heirs[*buffer]);
+    schedule.arena_bytes = free.end;
+}
+
+/// Buffers of whole pages are staggered: streams that are a multiple of a page apart compete for the same cache sets.
+fn footprint(bytes: usize) -> usize {
+    let lines = bytes.max(1).next_multiple_of(CACHE_LINE);
+    if lines.is_multiple_of(PAGE) { lines + 5 * CACHE_LINE } else { lines }
+}
+
+/// Pairs of a buffer that a step's group reads for the last time, and one that it can write over it, element by element.
+fn takeovers(schedule: &Schedule, index: usize, last_use: &[usize]) -> Vec<(usize, usize)> {
+    let step = &schedule.steps[index];
+    let Some(group) = step.group() else { return Vec::new() };
+    let is_whole = |access: &Access| {
+        let buffer = &schedule.buffers[access.buffer];
+        matches!(buffer.memory, Memory::Arena(_))
+            && access.layout.is_contiguous()
+            && group.count * access.dtype.size() == buffer.bytes
+    };
+    let is_dying = |access: &&Access| {
+        let feeds_product = matches!(step, Step::Single(single) if single.operands.iter().any(|(read, _)| read.buffer == access.buffer));
+        let mut views = group.ops.iter().filter_map(Op::access).filter(|view| view.buffer == access.buffer);
+        last_use[access.buffer] == index && !feeds_product && views.all(is_whole)
+    };
+    let loads = group.ops.iter().filter_map(|op| if let Op::Load(access) = op { Some(access) } else { None });
+    let mut dying: Vec<_> = loads.filter(is_dying).collect();
+    // A product's own result comes first: it is the one that is in the cache.
+    dying.sort_by_key(|access| {
+        (!matches!(step, Step::Single(single) if single.result.0.buffer == access.buffer), access.buffer)
+    });
+    dying.dedup_by_key(|access| access.buffer);
+    let mut pairs = Vec::new();
+    for op in &group.ops {
+        if let Op::Store(_, born) = op
+            && is_whole(born)
+            && let Some(found) = dying.iter().position(|access| access.dtype.size() == born.dtype.size())
+        {
+            pairs.push((dying.remove(found).buffer, born.buffer));
+        }
+    }
+    pairs
+}
+
+/// The gaps in an arena that grows when none fits.
+#[derive(Default)]
+struct FreeList {
+    /// Sizes by offset. No two gaps touch.
+    gaps: BTreeMap<usize, usize>,
+    end: usize,
+}
+
+impl FreeList {
+    fn take(&mut self, size: usize) -> usize {
+        let tightest = self.gaps.iter().filter(|(_, gap)| **gap >= size).min_by_key(|(_, gap)| **gap);
+        let at_end = self.gaps.last_key_value().filter(|(offset, gap)| *offset + *gap == self.end);
+        let (offset, gap) = tightest.or(at_end).map_or((self.end, 0), |(&offset, &gap)| (offset, gap));
+        self.gaps.remove(&offset);
+        if gap > size {
+            self.gaps.insert(offset + size, gap - size);
+        }
+        self.end = self.end.max(offset.saturating_add(size));
+        offset
+    }
+
+    fn give_back(&mut self, offset: usize, size: usize) {
+        let size = size + self.gaps.remove(&(offset + size)).unwrap_or(0);
+        match self.gaps.range_mut(..offset).next_back() {
+            Some((&before, gap)) if before + *gap == offset => *gap += size,
+            _ => drop(self.gaps.insert(offset, size)),
+        }
+    }
+}

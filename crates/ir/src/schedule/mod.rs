@@ -1,0 +1,166 @@
+//! From a graph to the steps that a back end runs: fused kernels over buffers at fixed places.
+//!
+//! Layout primitives become strided views and cost nothing. Element-wise primitives and reductions are gathered
+//! into [`Group`]s, each one pass over its elements, and a group may ride on a product as its epilogue. Every
+//! intermediate lives at a fixed offset of one arena, and variables are overwritten last, after every check.
+
+mod arena;
+mod fuse;
+mod outputs;
+mod print;
+
+use ringstep_tensor::{DType, Tensor};
+use smallvec::SmallVec;
+
+use crate::{BinaryOp, Graph, Layout, Node, Prim, Type};
+
+/// What the scheduler asks of a back end.
+pub trait Backend {
+    /// Whether a [`Group`] may hold this element-wise primitive or reduction, whose last operand has this dtype.
+    fn fuses(&self, node: &Node, operand: DType) -> bool;
+    /// Whether this primitive has a kernel that takes an epilogue and, if it is a `Dot`, strided operands.
+    fn is_tuned(&self, node: &Node, operands: &[&Type]) -> bool;
+}
+
+/// Where a buffer is.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Memory {
+    /// The graph's parameter with this index.
+    Param(usize),
+    /// The graph's output with this index.
+    Output(usize),
+    /// A constant.
+    Constant(Tensor),
+    /// This many bytes into the arena.
+    Arena(usize),
+    /// What a replica shares under a number.
+    #[allow(missing_docs)]
+    Peer { replica: usize, slot: usize },
+}
+
+/// A stretch of memory.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct Buffer {
+    pub memory: Memory,
+    pub bytes: usize,
+}
+
+/// A view of the elements of a buffer.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub struct Access {
+    pub buffer: usize,
+    pub dtype: DType,
+    pub layout: Layout,
+}
+
+/// One operation of a [`Group`]. Operands are the positions of earlier ones.
+#[derive(Clone, Debug)]
+pub enum Op {
+    /// An element as it was before the group ran.
+    Load(Access),
+    /// An element-wise primitive, with the dtype of its result.
+    Apply(Prim, SmallVec<[usize; 3]>, DType),
+    /// Writes to a contiguous view, which may be one that is also loaded.
+    Store(usize, Access),
+    /// Folds into a view whose stride is 0 on the reduced axes, and which the group first sets to the identity.
+    Reduce(BinaryOp, usize, Access),
+}
+
+/// Operations that are done for each of `count` positions in one pass.
+#[derive(Clone, Debug, Default)]
+#[allow(missing_docs)]
+pub struct Group {
+    pub count: usize,
+    pub ops: Vec<Op>,
+}
+
+/// One primitive on its own. A `Scatter` finds its base in its result, and not among its operands.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct Single {
+    pub prim: Prim,
+    pub operands: Vec<(Access, Type)>,
+    pub result: (Access, Type),
+    /// Set for a tuned kernel. It runs on each piece of the result as that is finished, and has no reductions.
+    pub epilogue: Option<Group>,
+}
+
+/// One kernel, or one wait.
+#[derive(Clone, Debug)]
+pub enum Step {
+    /// A pass over elements.
+    Fused(Group),
+    /// A primitive.
+    Single(Box<Single>),
+    /// Copies any view to a contiguous one.
+    #[allow(missing_docs)]
+    Copy { from: Access, to: Access },
+    /// Announces that this replica has reached a point, and waits until all have reached it or a later one.
+    Sync(usize),
+}
+
+/// The steps of one replica, in order.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct Schedule {
+    pub steps: Vec<Step>,
+    pub buffers: Vec<Buffer>,
+    pub arena_bytes: usize,
+    /// For each number that is shared with the other replicas, its buffer, which is in the arena.
+    pub shared: Vec<usize>,
+}
+
+impl Schedule {
+    /// Fuses a finished graph and plans its memory.
+    pub fn new(graph: &Graph, backend: &dyn Backend) -> Self {
+        let mut schedule = fuse::Fuser::run(graph, backend);
+        arena::assign(&mut schedule);
+        schedule
+    }
+}
+
+impl Op {
+    /// The view that it reads or writes.
+    pub fn access(&self) -> Option<&Access> {
+        match self {
+            Self::Load(access) | Self::Store(_, access) | Self::Reduce(_, _, access) => Some(access),
+            Self::Apply(..) => None,
+        }
+    }
+}
+
+impl Step {
+    fn group(&self) -> Option<&Group> {
+        match self {
+            Self::Fused(group) => Some(group),
+            Self::Single(single) => single.epilogue.as_ref(),
+            _ => None,
+        }
+    }
+
+    fn group_mut(&mut self) -> Option<&mut Group> {
+        match self {
+            Self::Fused(group) => Some(group),
+            Self::Single(single) => single.epilogue.as_mut(),
+            _ => None,
+        }
+    }
+
+    /// Visits every view that the step reads or writes.
+    fn for_each_access(&mut self, mut visit: impl FnMut(&mut Access)) {
+        match self {
+            Self::Single(single) => {
+                single.operands.iter_mut().chain([&mut single.result]).for_each(|(access, _)| visit(access))
+            }
+            Self::Copy { from, to } => [from, to].into_iter().for_each(&mut visit),
+            Self::Fused(_) | Self::Sync(_) => {}
+        }
+        for op in self.group_mut().into_iter().flat_map(|group| &mut group.ops) {
+            if let Op::Load(access) | Op::Store(_, access) | Op::Reduce(_, _, access) = op {
+                visit(access);
+            }
+        }
+    }
+}

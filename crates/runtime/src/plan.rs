@@ -1,0 +1,205 @@
+//! A region that has been partitioned and compiled, and how it runs against slots and variables.
+
+use ringstep_cpu::{Executable, Workspace};
+use ringstep_ir::schedule::Step;
+use ringstep_ir::{Graph, Shard, partition};
+use ringstep_ops::{Compiled, Place, Source, Variable};
+use ringstep_tensor::{Result, Tensor, error};
+
+use crate::Replicas;
+
+/// Outputs up to this size are kept for the next run to write into. Larger ones would pin too much memory.
+const RECYCLED_BYTES: usize = 1 << 20;
+
+/// What a plan looks like, for people and for tests that count.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PlanReport {
+    /// One device's graph of primitives.
+    pub graph: String,
+    /// The first replica's steps.
+    pub schedule: String,
+    /// How many replicas share the work.
+    pub replicas: usize,
+    /// How many kernels the first replica runs.
+    pub kernels: usize,
+    /// How many values the replicas gather for want of a partitioning rule.
+    pub fallback_gathers: usize,
+    /// The memory for intermediates, over all replicas.
+    pub arena_bytes: usize,
+}
+
+pub(crate) struct Plan {
+    /// `None` if the region only passes values on.
+    executable: Option<Executable>,
+    fallback_gathers: usize,
+}
+
+/// The values of one call, and the buffers that let the next call allocate nothing.
+#[derive(Default)]
+pub(crate) struct Frame {
+    pub slots: Vec<Option<Tensor>>,
+    /// The slots that hold something.
+    pub filled: Vec<usize>,
+    workspace: Workspace,
+    params: Vec<Tensor>,
+    outputs: Vec<Option<Tensor>>,
+    /// The region's variables by address, as indices.
+    order: Vec<(usize, usize)>,
+    /// The value of each variable, taken out of it if it is written.
+    values: Vec<Option<Tensor>>,
+}
+
+impl Frame {
+    pub fn fill(&mut self, slot: usize, tensor: Tensor) {
+        self.slots[slot] = Some(tensor);
+        self.filled.push(slot);
+    }
+
+    pub fn tensor(&self, slot: usize) -> &Tensor {
+        self.slots[slot].as_ref().expect("a slot is filled from its definition to its last use")
+    }
+}
+
+/// The batch size, and which parameters have it as their first axis. Any guess gives right results.
+fn find_batch(region: &Compiled) -> Option<(usize, Vec<bool>)> {
+    let inputs = || region.graph.params.iter().zip(&region.params);
+    let candidates =
+        inputs().filter(|(ty, source)| matches!(source, Source::Slot(_)) && ty.dtype.is_plain() && ty.count() > 0);
+    let batch = *candidates.max_by_key(|(ty, _)| (ty.shape.rank() > 0, ty.count()))?.0.shape.first()?;
+    let is_batched = |(ty, source): (&ringstep_ir::Type, &Source)| {
+        matches!(source, Source::Slot(_)) && ty.dtype.is_plain() && ty.count() > 0 && ty.shape.first() == Some(&batch)
+    };
+    Some((batch, inputs().map(is_batched).collect()))
+}
+
+impl Plan {
+    /// The plan of a region whose results need no computing.
+    pub const EMPTY: Self = Self { executable: None, fallback_gathers: 0 };
+
+    pub fn compile(region: &Compiled, replicas: &Replicas) -> Result<Self> {
+        let graph = &region.graph;
+        if graph.nodes.is_empty() {
+            return Ok(Self::EMPTY);
+        }
+        let (batch, batched) = find_batch(region).unwrap_or_default();
+        let count = if batch > 1 { replicas.count_for(graph, batch) } else { 1 };
+        let (mut graphs, mut fallback_gathers): (Vec<Graph>, _) = (Vec::new(), 0);
+        for replica in (0..count).filter(|_| count > 1) {
+            let partitioned = partition(graph, &batched, Shard { batch, replica, replicas: count })?;
+            graphs.push(partitioned.graph);
+            fallback_gathers = partitioned.fallback_gathers;
+        }
+        let graphs = if count > 1 { &graphs } else { std::slice::from_ref(graph) };
+        Ok(Self { executable: Some(Executable::compile(graphs, replicas.settings)?), fallback_gathers })
+    }
+
+    pub fn report(&self, region: &Compiled) -> Option<PlanReport> {
+        let executable = self.executable.as_ref()?;
+        let schedules = executable.schedules();
+        Some(PlanReport {
+            graph: region.graph.to_string(),
+            schedule: executable.describe(),
+            replicas: schedules.len(),
+            kernels: schedules[0].steps.iter().filter(|step| !matches!(step, Step::Sync(_))).count(),
+            fallback_gathers: self.fallback_gathers,
+            arena_bytes: schedules.iter().map(|schedule| schedule.arena_bytes).sum(),
+        })
+    }
+
+    /// Runs the region as one atomic step on its variables. It returns false, having done nothing, if two of them
+    /// turn out to be the same, or if another thread has just changed the type of one.
+    pub fn run(&self, region: &Compiled, frame: &mut Frame, replicas: &Replicas) -> Result<bool> {
+        frame.order.clear();
+        for (index, (slot, _)) in region.variables.iter().enumerate() {
+            frame.order.push((std::ptr::from_ref(Variable::of(frame.tensor(*slot))?).addr(), index));
+        }
+        frame.order.sort_unstable();
+        if frame.order.windows(2).any(|pair| pair[0].0 == pair[1].0) {
+            return Ok(false);
+        }
+        let mut step = Borrowed::acquire(region, frame)?;
+        let Frame { slots, params, values, outputs, workspace, .. } = &mut *step.frame;
+        params.extend(region.params.iter().map_while(|source| match *source {
+            Source::Slot(slot) => slots[slot].clone(),
+            Source::Variable(index) => values[index].take(),
+        }));
+        let fits =
+            |(tensor, ty): (&Tensor, &ringstep_ir::Type)| tensor.dtype() == ty.dtype && *tensor.shape() == ty.shape;
+        if params.len() < region.params.len() || !params.iter().zip(&region.graph.params).all(fits) {
+            return Ok(false);
+        }
+        if let Some(executable) = &self.executable {
+            replicas.with_threads(|threads| executable.run(params, outputs, workspace, threads))?;
+        }
+        step.commit()?;
+        Ok(true)
+    }
+}
+
+/// Holds a region's variables during a run, and gives the written ones back however that ends.
+struct Borrowed<'a> {
+    region: &'a Compiled,
+    frame: &'a mut Frame,
+}
+
+impl<'a> Borrowed<'a> {
+    fn acquire(region: &'a Compiled, frame: &'a mut Frame) -> Result<Self> {
+        frame.values.resize(region.variables.len(), None);
+        for position in 0..frame.order.len() {
+            let index = frame.order[position].1;
+            let (slot, written) = &region.variables[index];
+            let variable = Variable::of(frame.tensor(*slot))?;
+            frame.values[index] = if written.is_some() { variable.lend() } else { variable.value() };
+        }
+        Ok(Self { region, frame })
+    }
+
+    fn find(&self, place: &Place) -> Result<Tensor> {
+        match place {
+            Place::Constant(tensor) => Ok(tensor.clone()),
+            Place::Param(index, shape) => self.frame.params[*index].reshape(shape),
+            Place::Output(index) => {
+                self.frame.outputs[*index].clone().ok_or_else(|| error!(Internal, "an output is missing"))
+            }
+            Place::Slot(slot) => Ok(self.frame.tensor(*slot).clone()),
+        }
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        for (slot, place) in &self.region.results {
+            let tensor = self.find(place)?;
+            self.frame.fill(*slot, tensor);
+        }
+        for (index, (_, written)) in self.region.variables.iter().enumerate() {
+            if let Some(place) = written {
+                self.frame.values[index] = Some(self.find(place)?);
+            }
+        }
+        self.frame.params.clear();
+        Ok(())
+    }
+}
+
+impl Drop for Borrowed<'_> {
+    fn drop(&mut self) {
+        let Frame { slots, params, values, outputs, .. } = &mut *self.frame;
+        // Parameters that are still here were not committed, and hold the variables' old values.
+        for (tensor, source) in params.drain(..).zip(&self.region.params) {
+            if let Source::Variable(index) = source {
+                values[*index] = Some(tensor);
+            }
+        }
+        for ((slot, written), value) in self.region.variables.iter().zip(values.drain(..)) {
+            let Some(place) = written else { continue };
+            // A variable that shared its buffer with the frame would be copied at its next update.
+            if let Place::Output(index) = place {
+                outputs.get_mut(*index).and_then(Option::take);
+            }
+            if let Some(variable) = slots[*slot].as_ref().and_then(Tensor::object::<Variable>) {
+                variable.give_back(value);
+            }
+        }
+        outputs.iter_mut().for_each(|output| drop(output.take_if(|tensor| tensor.bytes().len() > RECYCLED_BYTES)));
+    }
+}

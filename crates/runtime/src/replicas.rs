@@ -1,0 +1,75 @@
+//! The thread budget, and how many replicas a graph gets.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use ringstep_cpu::{Isa, Settings, Threads};
+use ringstep_ir::{Graph, Prim};
+use ringstep_tensor::{Result, ensure};
+
+/// The most replicas, and the most threads, in one process.
+const LIMIT: usize = 1024;
+/// Below this many examples each, products lose more by being thin than replicas gain by not synchronising.
+const EXAMPLES_PER_REPLICA: usize = 4;
+/// Below this many multiply-adds or elements each, a replica is not worth waking.
+const WORK_PER_REPLICA: usize = 1 << 19;
+
+/// The executors that partitioned programs run on, within one budget of threads.
+pub struct Replicas {
+    requested: Option<usize>,
+    pub(crate) settings: Settings,
+    threads: Mutex<Threads>,
+}
+
+impl Replicas {
+    /// Without `threads`, every usable core is used. Without `replicas`, each graph gets as many as suit its batch.
+    ///
+    /// No thread starts before there is work for it. `RINGSTEP_PROFILE=1` has every kernel timed.
+    pub fn new(replicas: Option<usize>, threads: Option<usize>) -> Result<Arc<Self>> {
+        for (name, count) in [("replicas", replicas), ("threads", threads)] {
+            ensure!(
+                count.is_none_or(|count| (1..=LIMIT).contains(&count)),
+                "the number of {name} must be from 1 to {LIMIT}"
+            );
+        }
+        let threads = threads.unwrap_or_else(ringstep_threads::usable_cores);
+        let profile = std::env::var_os("RINGSTEP_PROFILE").is_some_and(|value| value == "1");
+        let settings = Settings { isa: Isa::best(), threads, profile };
+        Ok(Arc::new(Self { requested: replicas, settings, threads: Threads::new(threads).into() }))
+    }
+
+    /// The size of the thread budget.
+    pub fn threads(&self) -> usize {
+        self.settings.threads
+    }
+
+    /// How many replicas share a graph over a batch of this size.
+    pub(crate) fn count_for(&self, graph: &Graph, batch: usize) -> usize {
+        self.requested.unwrap_or_else(|| {
+            let most = (batch / EXAMPLES_PER_REPLICA).min(work(graph) / WORK_PER_REPLICA).max(1);
+            // The threads left over split the kernels, so every replica must get the same number.
+            (1..=most.min(self.threads())).rfind(|count| self.threads().is_multiple_of(*count)).unwrap_or(1)
+        })
+    }
+
+    /// Lends the threads to `work`. If another call has them, it runs on its own thread alone, with the same result.
+    pub(crate) fn with_threads<T>(&self, work: impl FnOnce(&mut Threads) -> T) -> T {
+        match self.threads.try_lock() {
+            Some(mut threads) => work(&mut threads),
+            None => work(&mut Threads::new(1)),
+        }
+    }
+}
+
+/// A rough count of the multiply-adds and elements of a graph.
+fn work(graph: &Graph) -> usize {
+    let of_node = |node: &ringstep_ir::Node| match &node.prim {
+        Prim::Param(..) | Prim::Const(_) | Prim::Reshape(_) | Prim::Broadcast(_) => 0,
+        Prim::Dot => node.ty.count().saturating_mul(graph[node.operands[0]].ty.shape.last().copied().unwrap_or(1)),
+        Prim::Conv(conv) => {
+            conv.input.count().saturating_mul(conv.features / conv.groups * conv.window.size.iter().product::<usize>())
+        }
+        _ => node.ty.count(),
+    };
+    graph.nodes.iter().map(of_node).fold(0, usize::saturating_add)
+}
