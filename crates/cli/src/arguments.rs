@@ -1,0 +1,86 @@
+//! The arguments that several commands share.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use ringstep::{Dataset, Device, LoadOptions, Loss, Model, Objective, PlanReport, Result};
+
+use crate::console;
+
+/// A model, and where it computes.
+#[derive(Args)]
+pub struct Compute {
+    /// A SavedModel folder, its saved_model.pb, or a frozen GraphDef
+    model: PathBuf,
+    /// Replicas that share each batch [default: chosen from the usable cores and the batch]
+    #[arg(long, value_name = "N", help_heading = "Computing")]
+    replicas: Option<NonZeroUsize>,
+    /// The most threads to compute on [default: one for each usable core]
+    #[arg(long, value_name = "N", help_heading = "Computing")]
+    threads: Option<NonZeroUsize>,
+    /// The kind of hardware
+    #[arg(long, value_name = "cpu|gpu", default_value = "cpu", help_heading = "Computing")]
+    device: Device,
+    /// Print the compiled plans to standard error at the end
+    #[arg(long, help_heading = "Computing")]
+    explain: bool,
+}
+
+impl Compute {
+    pub fn load(&self) -> Result<Model> {
+        let mut options = LoadOptions::default();
+        options.replicas = self.replicas.map(Into::into);
+        options.threads = self.threads.map(Into::into);
+        options.device = self.device;
+        Model::load_with(&self.model, &options)
+    }
+
+    pub fn explain(&self, plans: impl FnOnce() -> Result<Vec<PlanReport>>) -> Result<()> {
+        if self.explain {
+            console::explain(&plans()?);
+        }
+        Ok(())
+    }
+}
+
+/// How data files are read.
+#[derive(Args)]
+pub struct Reading {
+    /// Leave out a column or an array, such as one of identifiers; may be repeated
+    #[arg(long, value_name = "NAME")]
+    ignore: Vec<String>,
+}
+
+impl Reading {
+    pub fn read(&self, path: &Path) -> Result<Dataset> {
+        let mut data = Dataset::read(path)?;
+        self.ignore.iter().try_for_each(|name| data.ignore(name))?;
+        Ok(data)
+    }
+}
+
+/// The help for `--loss`.
+pub fn loss_help() -> String {
+    format!("The loss: {}", Vec::from_iter(Loss::ALL.iter().map(|loss| loss.name())).join(", "))
+}
+
+/// How the output that the loss applies to is found and understood.
+#[derive(Args)]
+pub struct Prediction {
+    /// The output that the loss applies to, if there are several
+    #[arg(long, value_name = "NAME")]
+    prediction: Option<String>,
+    /// Whether that output holds logits and not probabilities [default: read from the graph]
+    #[arg(long, value_name = "true|false", hide_possible_values = true)]
+    from_logits: Option<bool>,
+}
+
+impl Prediction {
+    pub fn objective(&self, label: &str, loss: Loss) -> Objective {
+        let mut objective = Objective::new(label, loss);
+        objective.prediction = self.prediction.clone();
+        objective.from_logits = self.from_logits;
+        objective
+    }
+}

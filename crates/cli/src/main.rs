@@ -1,0 +1,39 @@
+//! The `ringstep` command: a thin front end over the `ringstep` crate.
+
+mod arguments;
+mod console;
+mod evaluate;
+mod inspect;
+mod progress;
+mod run;
+mod train;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Runs and trains TensorFlow models on every core, with no TensorFlow installed.
+#[derive(Parser)]
+#[command(name = "ringstep", version, max_term_width = 100)]
+enum Command {
+    Inspect(inspect::Inspect),
+    Run(run::Run),
+    Evaluate(evaluate::Evaluate),
+    Train(train::Train),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Inspect(command) => command.execute(),
+        Command::Run(command) => command.execute(),
+        Command::Evaluate(command) => command.execute(),
+        Command::Train(command) => command.execute(),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            console::note(format_args!("error: {error}"));
+            ExitCode::FAILURE
+        }
+    }
+}

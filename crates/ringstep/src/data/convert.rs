@@ -1,0 +1,73 @@
+//! The conversions of dtype and shape that lose nothing, or only what is customary.
+
+use ringstep_tensor::{DType, Element, PartialShape, Result, Shape, Tensor, bail, dispatch, ensure};
+
+use crate::TensorInfo;
+
+/// An element that is not acceptable.
+pub struct Offender {
+    pub row: usize,
+    /// The element as text.
+    pub value: String,
+}
+
+/// The first element of a numeric tensor whose real part `is_bad`.
+pub fn first_where(tensor: &Tensor, is_bad: impl Fn(f64) -> bool) -> Option<Offender> {
+    dispatch!(plain tensor.dtype(), T => {
+        let values = tensor.values::<T>().ok()?;
+        let at = values.iter().position(|value| is_bad(value.to_f64()))?;
+        Some(Offender { row: at / tensor.shape().iter().skip(1).product::<usize>(), value: values[at].to_string() })
+    }, else None)
+}
+
+/// The first NaN or infinity.
+pub fn first_non_finite(tensor: &Tensor) -> Option<Offender> {
+    tensor.dtype().is_float().then(|| first_where(tensor, |value| !value.is_finite()))?
+}
+
+/// Numbers as another dtype. Floats may be rounded to narrower floats, but nothing may overflow or lose a fraction.
+pub fn to_dtype(array: &Tensor, dtype: DType) -> Result<Tensor> {
+    let from = array.dtype();
+    if from == dtype {
+        return Ok(array.clone());
+    }
+    let convertible = from.is_plain() && dtype.is_plain() && (dtype.is_complex() || !from.is_complex());
+    ensure!(convertible, "it is {from}, which cannot become {dtype}");
+    let offender = if dtype.is_integer() || dtype == DType::Bool {
+        let bits = if dtype == DType::Bool { 1 } else { 8 * dtype.size() as i32 };
+        let is_signed = dtype.is_integer() && !dtype.is_unsigned();
+        let range = if is_signed { -2f64.powi(bits - 1)..2f64.powi(bits - 1) } else { 0.0..2f64.powi(bits) };
+        first_where(array, |value| !range.contains(&value) || (from.is_float() && value.fract() != 0.0))
+    } else {
+        let largest = match dtype {
+            DType::F16 => ringstep_tensor::f16::MAX.to_f64(),
+            DType::BF16 => ringstep_tensor::bf16::MAX.to_f64(),
+            DType::F32 | DType::C64 => f32::MAX.into(),
+            _ => f64::MAX,
+        };
+        first_where(array, |value| value.is_finite() && value.abs() > largest)
+    };
+    if let Some(Offender { row, value }) = offender {
+        bail!(InvalidArgument, "it is {from}, and its row {row} holds {value}, which {dtype} cannot hold");
+    }
+    array.cast(dtype)
+}
+
+/// An array in a shape that the input admits. As in Keras, a last axis of size 1 is added or dropped if need be.
+pub fn to_shape(array: &Tensor, input: &TensorInfo, batched: bool) -> Result<Tensor> {
+    let shape = array.shape();
+    let admits = |shape: &[usize]| match input.shape.0.as_deref() {
+        Some([_, row @ ..]) if batched => shape.get(1..).is_some_and(|own| PartialShape(Some(row.into())).admits(own)),
+        _ => input.shape.admits(shape),
+    };
+    if admits(shape) {
+        return Ok(array.clone());
+    }
+    let adds_axis = input.shape.0.as_ref().is_some_and(|sizes| sizes.last() == Some(&Some(1)));
+    let longer: Shape = shape.iter().copied().chain([1]).collect();
+    match &shape[..] {
+        [_, ..] if adds_axis && admits(&longer) => array.reshape(longer),
+        [shorter @ .., 1] if !shorter.is_empty() && admits(shorter) => array.reshape(shorter),
+        _ => bail!(InvalidArgument, "it has the shape {shape}, and the input takes {}", input.shape),
+    }
+}

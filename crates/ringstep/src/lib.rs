@@ -1,0 +1,58 @@
+//! Runs and trains TensorFlow models on every core, with no TensorFlow installed.
+//!
+//! Load a [`Model`], call one of its [`Signature`]s, or train it on a [`Dataset`] and save it for TensorFlow to load.
+//!
+//! ```
+//! use ringstep::{Dataset, EvaluateOptions, Loss, Model, Objective, TrainOptions};
+//!
+//! # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))?;
+//! # let folder = tempfile::tempdir()?;
+//! # let output = folder.path().join("trained");
+//! let model = Model::load("examples/digits/model")?;
+//! let objective = Objective::new("digit", Loss::SparseCategoricalCrossentropy);
+//!
+//! let mut options = TrainOptions::by_label(objective.clone());
+//! options.epochs = 5;
+//! model.train(&Dataset::read("examples/digits/train.csv")?, &options)?;
+//!
+//! let test = Dataset::read("examples/digits/test.csv")?;
+//! let evaluation = model.evaluate(&test, &EvaluateOptions::new(objective))?;
+//! assert!(evaluation.accuracy > Some(0.8));
+//! model.save(output)?;
+//! # Ok::<(), ringstep::Error>(())
+//! ```
+//!
+//! Option and report structs are `#[non_exhaustive]`: make one with its constructor, and then set its fields.
+
+mod data;
+mod model;
+mod output;
+mod train;
+
+pub use ringstep_data::{OutputFormat, write as write_arrays, write_to as write_arrays_to};
+pub use ringstep_runtime::PlanReport;
+pub use ringstep_tensor::{
+    Bool, Code, Complex32, Complex64, DType, Element, Error, PartialShape, Result, Shape, Tensor, bf16, f16,
+};
+
+pub use self::data::Dataset;
+pub use self::model::{
+    Device, LoadOptions, Model, ModelInfo, RunOptions, SaveOptions, Signature, SignatureInfo, TensorInfo, VariableInfo,
+};
+pub use self::output::check_output;
+pub use self::train::{
+    EpochReport, EvaluateOptions, Evaluation, Evaluator, Loss, Objective, Observer, Optimizer, StepReport,
+    TrainOptions, Trainer, TrainingPlan,
+};
+
+/// Names for a message, such as `` `a`, `b` and 3 more ``.
+fn listed<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
+    const MOST: usize = 12;
+    let mut names = names.into_iter();
+    let shown: Vec<_> = names.by_ref().take(MOST).map(|name| format!("`{}`", name.as_ref().escape_debug())).collect();
+    match (shown.len(), names.count()) {
+        (0, _) => "none".into(),
+        (_, 0) => shown.join(", "),
+        (_, more) => format!("{} and {more} more", shown.join(", ")),
+    }
+}

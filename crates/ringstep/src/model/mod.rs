@@ -1,0 +1,180 @@
+//! A loaded model: its file, its variables and the threads that it computes on.
+
+mod entry;
+mod info;
+mod legacy;
+mod names;
+mod signature;
+mod subgraph;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::{Mutex, RwLock};
+use ringstep_format::ModelFile;
+use ringstep_ops::{Library, Program, Variable};
+use ringstep_runtime::{Function, Replicas};
+use ringstep_tensor::{Context, Error, Result, Tensor, bail, ensure};
+
+pub(crate) use self::entry::{Entry, SERVING, TRAINING};
+pub use self::info::{ModelInfo, SignatureInfo, TensorInfo, VariableInfo};
+pub(crate) use self::names::{InputColumns, Names, Target};
+use self::signature::Callable;
+pub use self::signature::{RunOptions, Signature};
+
+/// The kind of hardware that computes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Device {
+    /// The processor's cores.
+    #[default]
+    Cpu,
+    /// A graphics card. Loading a model for one is an `Unimplemented` error.
+    Gpu,
+}
+
+impl FromStr for Device {
+    type Err = Error;
+    fn from_str(name: &str) -> Result<Self> {
+        match name.to_lowercase().as_str() {
+            "cpu" => Ok(Self::Cpu),
+            "gpu" => Ok(Self::Gpu),
+            _ => bail!(InvalidArgument, "there is no device `{name}`; choose `cpu` or `gpu`"),
+        }
+    }
+}
+
+/// Where a model computes.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct LoadOptions {
+    /// How many replicas share each batch. By default this is chosen from the usable cores and the batch.
+    pub replicas: Option<usize>,
+    /// The most threads that compute; by default, one per usable core. With 1, no thread is started.
+    pub threads: Option<usize>,
+    /// The kind of hardware.
+    pub device: Device,
+}
+
+/// How a model is saved.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct SaveOptions {
+    /// Whether to replace an existing SavedModel folder. Nothing else is ever replaced, nor is the model's own folder.
+    pub overwrite: bool,
+}
+
+/// A SavedModel or a frozen graph, with the current values of its variables.
+///
+/// Any number of threads may call it at once. A clone is another handle to the same variables.
+#[derive(Clone)]
+pub struct Model(Arc<Loaded>);
+
+struct Loaded {
+    path: PathBuf,
+    file: ModelFile,
+    library: Arc<Library>,
+    replicas: Arc<Replicas>,
+    /// One for each of the file's variables.
+    handles: Vec<Tensor>,
+    names: RwLock<Arc<Names>>,
+    initialized: OnceLock<Result<()>>,
+    callables: Mutex<HashMap<String, Arc<Callable>>>,
+}
+
+impl Model {
+    /// Loads a SavedModel folder, its `saved_model.pb`, or a frozen GraphDef, to compute on every usable core.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::load_with(path, &LoadOptions::default())
+    }
+
+    /// Loads a model to compute where `options` say.
+    pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
+        let path = path.as_ref();
+        if options.device == Device::Gpu {
+            bail!(Unimplemented, "this version of ringstep cannot compute on a GPU; use the device `cpu`");
+        }
+        ensure!(options.replicas != Some(0) && options.threads != Some(0), "replicas and threads must be at least 1");
+        let file = ModelFile::open(path)?;
+        let handles = file.variables().iter().map(|saved| Variable::handle_to(&saved.name, saved.value.clone()));
+        Ok(Self(Arc::new(Loaded {
+            path: file.folder().unwrap_or(path).to_owned(),
+            library: Library::of(file.graph()).context(|| path.display())?.into(),
+            replicas: Replicas::new(options.replicas, options.threads)?,
+            handles: handles.collect(),
+            names: RwLock::new(Names::read(&file).context(|| path.display())?.into()),
+            initialized: OnceLock::new(),
+            callables: Mutex::default(),
+            file,
+        })))
+    }
+
+    /// The SavedModel's folder, or the frozen graph's file.
+    pub fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    /// The name and current value of each variable, in the model's order. Later training leaves these values alone.
+    pub fn variables(&self) -> Result<Vec<(String, Tensor)>> {
+        let names = self.file().variables().iter().map(|saved| saved.name.clone());
+        Ok(names.zip(self.values()?).collect())
+    }
+
+    /// The class names that training met as labels, in the order of the model's scores; empty if it met none.
+    pub fn classes(&self) -> Vec<String> {
+        self.names().classes().to_vec()
+    }
+
+    /// Writes a SavedModel with the current values of the variables into a folder that does not exist yet.
+    pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
+        self.save_with(folder, &SaveOptions::default())
+    }
+
+    /// Writes a SavedModel, which appears whole or not at all.
+    pub fn save_with(&self, folder: impl AsRef<Path>, options: &SaveOptions) -> Result<()> {
+        let names = self.names().to_file()?;
+        let extra = names.as_deref().map(|bytes| (names::FILE, bytes));
+        self.file().save(folder.as_ref(), &self.values()?, extra.as_slice(), options.overwrite)
+    }
+
+    /// Makes the refusals that [`save_with`](Self::save_with) would make, so that they can come before training.
+    pub fn check_save(&self, folder: impl AsRef<Path>, options: &SaveOptions) -> Result<()> {
+        self.file().check_target(folder.as_ref(), options.overwrite)
+    }
+
+    pub(crate) fn file(&self) -> &ModelFile {
+        &self.0.file
+    }
+
+    pub(crate) fn handles(&self) -> &[Tensor] {
+        &self.0.handles
+    }
+
+    pub(crate) fn values(&self) -> Result<Vec<Tensor>> {
+        self.handles().iter().map(|handle| Variable::of(handle)?.read()).collect()
+    }
+
+    pub(crate) fn threads(&self) -> usize {
+        self.0.replicas.threads()
+    }
+
+    pub(crate) fn names(&self) -> Arc<Names> {
+        self.0.names.read().clone()
+    }
+
+    pub(crate) fn set_names(&self, names: Names) {
+        *self.0.names.write() = names.into();
+    }
+
+    pub(crate) fn function(&self, program: Program) -> Function {
+        Function::new(program.into(), self.0.library.clone(), self.0.replicas.clone())
+    }
+}
+
+impl std::fmt::Debug for Model {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_tuple("Model").field(&self.0.path).finish()
+    }
+}

@@ -1,0 +1,182 @@
+//! Calling a model.
+
+use std::sync::Arc;
+
+use ringstep_runtime::{Function, PlanReport};
+use ringstep_tensor::{Context, DType, Result, Tensor, ensure, error};
+
+use super::{Entry, Model, TensorInfo};
+use crate::data::{Batching, Dataset};
+use crate::train::Scores;
+
+/// How a signature is run on a dataset.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct RunOptions {
+    /// How many rows go into one call. By default all do, as in one call of TensorFlow's.
+    pub batch_size: Option<usize>,
+}
+
+pub(super) struct Callable {
+    entry: Entry,
+    function: Function,
+    /// The names for the class numbers in the last output, if there is one of those.
+    classes: Option<Vec<String>>,
+}
+
+/// One way to call a model. It is compiled for each new shape of its inputs, and sees the model's current variables.
+///
+/// ```
+/// use ringstep::{Model, Tensor};
+///
+/// # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))?;
+/// let serve = Model::load("examples/digits/model")?.signature("serving_default")?;
+/// let outputs = serve.call([("pixels", Tensor::new([2, 64], &[0.5f32; 128])?)])?;
+/// let (_name, probabilities) = &outputs[0];
+/// assert_eq!(probabilities.shape()[..], [2, 10]);
+/// # Ok::<(), ringstep::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Signature {
+    model: Model,
+    callable: Arc<Callable>,
+}
+
+impl Model {
+    /// The keys of the signatures, in order; none for a frozen graph.
+    pub fn signature_keys(&self) -> impl Iterator<Item = &str> {
+        self.file().signatures().keys().map(String::as_str)
+    }
+
+    /// The signature with this key. If it needs ops that are not supported, the error lists them all.
+    pub fn signature(&self, key: &str) -> Result<Signature> {
+        let mut callables = self.0.callables.lock();
+        let callable = match callables.get(key) {
+            Some(callable) => callable,
+            None => callables.entry(key.into()).or_insert(self.callable(self.entry(key)?, None)),
+        };
+        Ok(Signature { model: self.clone(), callable: callable.clone() })
+    }
+
+    /// The signature `serving_default`, or else the only one.
+    pub fn default_signature(&self) -> Result<Signature> {
+        self.signature(self.default_key()?)
+    }
+
+    /// The part of the graph that computes the tensors named in `fetches`, where `x` means `x:0`.
+    ///
+    /// Its inputs are the tensors that arrays of `feeds` are named after, and the placeholders that are needed
+    /// beside those. Without `fetches` it computes the nodes that the graph ends in.
+    pub fn subgraph(&self, feeds: &Dataset, fetches: &[impl AsRef<str>]) -> Result<Signature> {
+        let mut fetches: Vec<_> = fetches.iter().map(AsRef::as_ref).collect();
+        if fetches.is_empty() {
+            fetches = self.final_nodes();
+        }
+        ensure!(!fetches.is_empty(), "the graph ends in no tensor; name one to fetch");
+        let offered: Vec<_> = feeds.arrays().map(|(name, array)| (name, array.dtype())).collect();
+        Ok(Signature { model: self.clone(), callable: self.callable(self.subgraph_entry(&offered, &fetches)?, None) })
+    }
+
+    fn callable(&self, entry: Entry, classes: Option<Vec<String>>) -> Arc<Callable> {
+        Arc::new(Callable { function: self.function(entry.program.clone()), entry, classes })
+    }
+}
+
+impl Signature {
+    /// What it takes.
+    pub fn inputs(&self) -> &[TensorInfo] {
+        &self.callable.entry.inputs
+    }
+
+    /// What it gives.
+    pub fn outputs(&self) -> &[TensorInfo] {
+        &self.callable.entry.outputs
+    }
+
+    /// This signature with one more output, named after the label: the name of each row's predicted class.
+    ///
+    /// `None` unless the model was trained on class names and this signature has the output that was trained.
+    pub fn with_class_names(&self) -> Result<Option<Self>> {
+        let (entry, names) = (&self.callable.entry, self.model.names());
+        let Some(target) = names.target.as_ref().filter(|target| !target.classes.is_empty()) else { return Ok(None) };
+        let Some(scores) = entry.output(&target.output).filter(|_| self.callable.classes.is_none()) else {
+            return Ok(None);
+        };
+        let (mut program, _, mut results) = entry.extend(&[], &[])?;
+        let from_logits = target.from_logits;
+        results.extend(program.push_lowering("the class", &[results[scores]], &[DType::I64], move |cx| {
+            let class = Scores::read(cx.input(0)?, from_logits).class()?;
+            cx.output(class)
+        })?);
+        program.set_outputs(results);
+        let name = match entry.output(&target.label) {
+            Some(_) => format!("{}_class", target.label),
+            None => target.label.clone(),
+        };
+        let outputs = entry.outputs.iter().cloned().chain([TensorInfo::named(&name, DType::String)]).collect();
+        let entry = Entry { title: entry.title.clone(), inputs: entry.inputs.clone(), outputs, program };
+        Ok(Some(Self { model: self.model.clone(), callable: self.model.callable(entry, Some(target.classes.clone())) }))
+    }
+
+    /// Calls it once on named tensors, and returns its named outputs.
+    pub fn call<Name: Into<String>>(
+        &self,
+        inputs: impl IntoIterator<Item = (Name, Tensor)>,
+    ) -> Result<Vec<(String, Tensor)>> {
+        self.run(&Dataset::from_arrays(inputs), &RunOptions::default())
+    }
+
+    /// Calls it on a dataset, and returns its named outputs. Those of several batches are joined in order.
+    pub fn run(&self, data: &Dataset, options: &RunOptions) -> Result<Vec<(String, Tensor)>> {
+        let Callable { entry, function, classes } = &*self.callable;
+        let mut bound = data.bind(entry, None, &self.model.names(), options.batch_size.is_some())?;
+        let mut outputs = match options.batch_size {
+            None => {
+                bound.tensors.extend_from_slice(self.model.handles());
+                function.call(&bound.tensors)?
+            }
+            Some(size) => self.run_batches(&bound.tensors, data.batching(entry, &bound.tensors, Some(size), size)?)?,
+        };
+        if let (Some(classes), Some(numbers)) = (classes, outputs.last_mut()) {
+            // A model may have more scores than training met classes.
+            let name = |&class: &i64| classes.get(class as usize).map_or_else(|| class.to_string(), Clone::clone);
+            let names = numbers.values()?.iter().map(|class| name(class).into_bytes()).collect();
+            *numbers = Tensor::from_strings(numbers.shape(), names)?;
+        }
+        Ok(entry.outputs.iter().map(|output| output.name.clone()).zip(outputs).collect())
+    }
+
+    fn run_batches(&self, inputs: &[Tensor], batching: Batching) -> Result<Vec<Tensor>> {
+        let mut arguments = [inputs, self.model.handles()].concat();
+        if batching.rows <= batching.size {
+            return self.callable.function.call(&arguments);
+        }
+        let mut parts = vec![Vec::new(); self.outputs().len()];
+        for rows in batching.batches(batching.rows) {
+            Batching::select(inputs, &rows, &mut arguments)?;
+            let place = || format!("rows {} to {}", rows.start, rows.end - 1);
+            let outputs = self.callable.function.call(&arguments).context(place)?;
+            for ((part, output), info) in parts.iter_mut().zip(outputs).zip(self.outputs()) {
+                if output.shape().first() != Some(&rows.len()) {
+                    let (name, shape, count) = (&info.name, output.shape(), rows.len());
+                    let cause = format!("the output `{name}` has the shape {shape} for {count} rows");
+                    return Err(error!(InvalidArgument, "{cause}, so batches cannot be joined; give no batch size"));
+                }
+                part.push(output);
+            }
+        }
+        let joined = parts.into_iter().zip(self.outputs());
+        joined.map(|(part, info)| Tensor::concat_rows(&part).context(|| format!("output `{}`", info.name))).collect()
+    }
+
+    /// The plans that were compiled for the calls so far.
+    pub fn plans(&self) -> Result<Vec<PlanReport>> {
+        self.callable.function.explain()
+    }
+}
+
+impl std::fmt::Debug for Signature {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Signature").field("inputs", &self.inputs()).field("outputs", &self.outputs()).finish()
+    }
+}

@@ -1,0 +1,191 @@
+//! Keras's optimizers, as primitives.
+
+use std::str::FromStr;
+
+use ringstep_ir::{BinaryOp, Expr, Indexing, Prim};
+use ringstep_tensor::{Error, Result, bail, ensure};
+
+const BETA_1: f64 = 0.9;
+const BETA_2: f64 = 0.999;
+const RHO: f64 = 0.9;
+const EPSILON: f64 = 1e-7;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Rule {
+    Sgd,
+    Adam,
+    RmsProp,
+}
+
+/// An optimizer with Keras 3's formula and defaults. It parses from Keras's name for it; the default is Adam.
+///
+/// ```
+/// use ringstep::Optimizer;
+///
+/// let optimizer = Optimizer::sgd().with_learning_rate(0.1).with_momentum(0.9);
+/// assert_eq!("adam".parse(), Ok(Optimizer::default()));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Optimizer {
+    rule: Rule,
+    learning_rate: f64,
+    momentum: f64,
+    weight_decay: f64,
+}
+
+impl Optimizer {
+    /// `sgd`, with a learning rate of 0.01.
+    pub fn sgd() -> Self {
+        Self { rule: Rule::Sgd, learning_rate: 0.01, ..Self::adam() }
+    }
+
+    /// `adam`, with a learning rate of 0.001.
+    pub fn adam() -> Self {
+        Self { rule: Rule::Adam, learning_rate: 0.001, momentum: 0.0, weight_decay: 0.0 }
+    }
+
+    /// `adamw`: Adam with a weight decay of 0.004.
+    pub fn adamw() -> Self {
+        Self::adam().with_weight_decay(0.004)
+    }
+
+    /// `rmsprop`, with a learning rate of 0.001.
+    pub fn rmsprop() -> Self {
+        Self { rule: Rule::RmsProp, ..Self::adam() }
+    }
+
+    /// The same with another learning rate.
+    #[must_use]
+    pub fn with_learning_rate(self, learning_rate: f64) -> Self {
+        Self { learning_rate, ..self }
+    }
+
+    /// The same with momentum, from 0 to 1. Only SGD and RMSprop take it.
+    #[must_use]
+    pub fn with_momentum(self, momentum: f64) -> Self {
+        Self { momentum, ..self }
+    }
+
+    /// The same with a decay that shrinks each variable by this times the learning rate, before each update.
+    #[must_use]
+    pub fn with_weight_decay(self, weight_decay: f64) -> Self {
+        Self { weight_decay, ..self }
+    }
+
+    /// Refuses settings that make no sense. Training does this first.
+    pub fn check(&self) -> Result<()> {
+        for (name, value) in [("learning rate", self.learning_rate), ("weight decay", self.weight_decay)] {
+            ensure!(
+                (0.0..f64::INFINITY).contains(&value),
+                "the {name} must be finite and not negative, but is {value}"
+            );
+        }
+        ensure!((0.0..=1.0).contains(&self.momentum), "the momentum must be from 0 to 1, but is {}", self.momentum);
+        ensure!(self.momentum == 0.0 || self.rule != Rule::Adam, "only sgd and rmsprop take a momentum");
+        Ok(())
+    }
+
+    /// How many tensors of state it keeps for each variable. They have the variable's type and start at zero.
+    pub(crate) fn slot_count(&self) -> usize {
+        match self.rule {
+            Rule::Sgd => usize::from(self.momentum > 0.0),
+            Rule::Adam => 2,
+            Rule::RmsProp => 1 + usize::from(self.momentum > 0.0),
+        }
+    }
+
+    /// Whether an update depends on how many came before.
+    pub(crate) fn counts_steps(&self) -> bool {
+        self.rule == Rule::Adam
+    }
+
+    /// A variable's value after the update with this number, counted from 1. It also updates the `slots`.
+    pub(crate) fn update<'b>(
+        &self,
+        mut variable: Expr<'b>,
+        gradient: Expr<'b>,
+        slots: &mut [Expr<'b>],
+        step: Expr<'b>,
+    ) -> Result<Expr<'b>> {
+        // Keras keeps the learning rate in a float32 variable.
+        let rate = f64::from(self.learning_rate as f32);
+        if self.weight_decay > 0.0 {
+            variable = variable - variable * self.weight_decay * rate;
+        }
+        let rows = rows_of(gradient);
+        // Keras squares an embedding's rows one by one, and only then adds those with the same index.
+        let squared = || match &rows {
+            Some(rows) => add_rows(variable.builder().zeros(&variable.ty())?, rows, Expr::square),
+            None => Ok(gradient.square()),
+        };
+        Ok(match (self.rule, slots) {
+            (Rule::Sgd, []) => match &rows {
+                Some(rows) => add_rows(variable, rows, |rows| rows * -rate)?,
+                None => variable - gradient * rate,
+            },
+            (Rule::Sgd, [momentum]) => {
+                *momentum = *momentum * self.momentum - gradient * rate;
+                variable + *momentum
+            }
+            (Rule::Adam, [mean, mean_square]) => {
+                let unbiased = |beta| 1.0 - variable.literal(beta).pow(step.cast(variable.dtype()));
+                let alpha = rate * unbiased(BETA_2).sqrt() / unbiased(BETA_1);
+                *mean = *mean + (gradient - *mean) * (1.0 - BETA_1);
+                *mean_square = *mean_square + (squared()? - *mean_square) * (1.0 - BETA_2);
+                variable - *mean * alpha / (mean_square.sqrt() + EPSILON)
+            }
+            (Rule::RmsProp, [mean_square, momentum @ ..]) => {
+                *mean_square = RHO * *mean_square + (1.0 - RHO) * squared()?;
+                let mut change = rate * gradient / (*mean_square + EPSILON).sqrt();
+                if let [momentum] = momentum {
+                    change = self.momentum * *momentum + change;
+                    *momentum = change;
+                }
+                variable - change
+            }
+            _ => bail!(Internal, "{self:?} was given the wrong state"),
+        })
+    }
+}
+
+/// Indices into a table's first axis, and the row for each.
+type Rows<'b> = (Expr<'b>, Expr<'b>);
+
+/// The rows that make up a gradient, if all of it comes from looking up rows.
+fn rows_of(gradient: Expr<'_>) -> Option<Vec<Rows<'_>>> {
+    let (mut rows, mut pending) = (Vec::new(), vec![gradient]);
+    while let Some(term) = pending.pop() {
+        if let Some(terms) = term.operands_if(|prim| *prim == Prim::Binary(BinaryOp::Add)) {
+            pending.extend(terms);
+            continue;
+        }
+        let scatter = term.operands_if(|prim| *prim == Prim::Scatter(Indexing::default(), Some(BinaryOp::Add)))?;
+        rows.push(scatter[0].is_all(0.0).then(|| (scatter[1], scatter[2]))?);
+    }
+    Some(rows)
+}
+
+fn add_rows<'b>(table: Expr<'b>, rows: &[Rows<'b>], map: impl Fn(Expr<'b>) -> Expr<'b>) -> Result<Expr<'b>> {
+    rows.iter().try_fold(table, |table, &(indices, rows)| {
+        table.scatter(indices, map(rows), Indexing::default(), Some(BinaryOp::Add))
+    })
+}
+
+impl Default for Optimizer {
+    fn default() -> Self {
+        Self::adam()
+    }
+}
+
+impl FromStr for Optimizer {
+    type Err = Error;
+    fn from_str(name: &str) -> Result<Self> {
+        match name.to_lowercase().as_str() {
+            "sgd" => Ok(Self::sgd()),
+            "adam" => Ok(Self::adam()),
+            "adamw" => Ok(Self::adamw()),
+            "rmsprop" => Ok(Self::rmsprop()),
+            _ => bail!(InvalidArgument, "there is no optimizer `{name}`; choose `sgd`, `adam`, `adamw` or `rmsprop`"),
+        }
+    }
+}
