@@ -99,6 +99,16 @@ def test_optimizer(program, classifier, optimizer, learning_rate):
     assert_same_training(classifier.by_ringstep(program, recipe), classifier.by_keras(recipe))
 
 
+@pytest.mark.parametrize(
+    ("optimizer", "settings"),
+    [("sgd", {"momentum": 0.9}), ("rmsprop", {"momentum": 0.5}), ("sgd", {"weight_decay": 0.1})],
+    ids=str,
+)
+def test_optimizer_settings(program, classifier, optimizer, settings):
+    recipe = Recipe(optimizer, epochs=7, batch_size=10, **settings)
+    assert_same_training(classifier.by_ringstep(program, recipe), classifier.by_keras(recipe))
+
+
 def test_adam_is_the_default(program, classifier):
     recipe = Recipe("adam", epochs=7, batch_size=10)
     assert_same_training(classifier.by_ringstep(program, recipe, optimizer=None), classifier.by_keras(recipe))

@@ -1,5 +1,6 @@
 """The benchmark's models run and train as they do in Keras, on any number of replicas."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -91,6 +92,15 @@ def test_the_same_command_gives_the_same_bits(program, workload, name, mode, shu
 
     same = train() == train()
     assert same
+
+
+@each_mode
+def test_replicas_split_all_of_the_work(program, workload, name, mode):
+    """An op without a partition rule gathers its inputs. The answer is still right, so only the count shows it."""
+    model, options = workload(name).train_call(program, ONE_STEP, mode, replicas=3, explain=True)
+    explanation = program.succeeds("train", model, **options).stderr
+    plans = re.findall(r"^plan \d+: replicas=(\d+) .*fallback_gathers=(\d+)", explanation, re.MULTILINE)
+    assert set(plans) == {("3", "0")}
 
 
 def test_tensorflow_runs_the_trained_model(program, workload, name):

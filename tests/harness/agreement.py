@@ -6,9 +6,9 @@ import numpy as np
 
 UPDATE_TOLERANCE = 1e-3
 LOSS_TOLERANCE = 1e-4
-# A gradient that is zero in theory, such as that of attention's key bias, is rounding noise in practice. So an update
-# counts as no smaller than this share of the largest: times the tolerance, that is about float32's precision.
-UPDATE_FLOOR = 1e-4
+# A gradient that is zero in theory, such as that of attention's key bias, is rounding noise in practice. An update
+# below this share of the model's largest counts as such noise, and may differ by as much.
+UPDATE_FLOOR = 1e-6
 
 
 @dataclass
@@ -46,7 +46,7 @@ def assert_same_updates(actual, expected):
     wrong = [
         f"{name}: off by {error:.2e} in an update of {update:.2e}"
         for name, error, update in floats
-        if not error <= UPDATE_TOLERANCE * max(update, floor)
+        if not error <= (UPDATE_TOLERANCE * update if update > floor else floor)
     ]
     assert not wrong, "\n".join(wrong)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from urllib.parse import urlencode
 
 import keras
 import tensorflow as tf
@@ -15,17 +16,22 @@ MODES = ["label", "step"]
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to train. `None` leaves the learning rate at its default, or takes all the rows, or all in one batch."""
+    """How to train. `None` leaves a setting at its default, or takes all the rows, or all in one batch."""
 
     optimizer: str
     learning_rate: float | None = None
     epochs: int = 1
     rows: int | None = None
     batch_size: int | None = None
+    momentum: float | None = None
+    weight_decay: float | None = None
+
+    def settings(self):
+        settings = {name: getattr(self, name) for name in ("learning_rate", "momentum", "weight_decay")}
+        return {name: value for name, value in settings.items() if value is not None}
 
     def keras_optimizer(self):
-        config = {} if self.learning_rate is None else {"learning_rate": self.learning_rate}
-        return keras.optimizers.get({"class_name": self.optimizer, "config": config})
+        return keras.optimizers.get({"class_name": self.optimizer, "config": self.settings()})
 
 
 # At a smaller rate, small updates would be lost in the rounding of the weights that they are added to.
@@ -67,7 +73,7 @@ class Subject:
 
     def exported_step(self, recipe):
         """A SavedModel with the signature `train_step`."""
-        folder = self.folder / f"step-{recipe.optimizer}-{recipe.learning_rate}"
+        folder = self.folder / f"step-{recipe.optimizer}-{urlencode(recipe.settings())}"
         if not folder.exists():
             optimizer = recipe.keras_optimizer()
             signatures = step_signatures(self.model, optimizer)
@@ -103,7 +109,7 @@ class Subject:
         }
         if mode == "step":
             return self.exported_step(recipe), options | {"step": "train_step"} | overrides
-        options.update(label="y", loss=self.loss, optimizer=recipe.optimizer, learning_rate=recipe.learning_rate)
+        options.update(label="y", loss=self.loss, optimizer=recipe.optimizer, **recipe.settings())
         return self.exported, options | overrides
 
     def by_ringstep(self, program, recipe, mode="label", **overrides):
