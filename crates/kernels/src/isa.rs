@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use fearless_simd::{Fallback, Level, Simd};
+use fearless_simd::{Level, Simd};
 
 use crate::machine::{self, Machine, Routine};
 
@@ -29,7 +29,7 @@ enum Token {
     Avx2(fearless_simd::Avx2),
     #[cfg(target_arch = "aarch64")]
     Neon(fearless_simd::Neon),
-    Portable(Fallback),
+    Portable,
     /// One lane, for rows that are shorter than any vector.
     Scalar,
     /// AVX-512's lanes and registers, emulated.
@@ -50,12 +50,12 @@ macro_rules! with_machine {
             Token::Avx2(simd) => machine::Native::<_, 16>(simd),
             #[cfg(target_arch = "aarch64")]
             Token::Neon(simd) => machine::Native::<_, 32>(simd),
-            Token::Portable(simd) => machine::Native::<_, 16>(simd),
+            Token::Portable => machine::Native::<_, 16>(machine::baseline()),
             Token::Scalar => machine::Scalar,
             #[cfg(test)]
             Token::LikeAvx512 => machine::Wide,
             #[cfg(test)]
-            Token::LikeNeon => machine::Native::<_, 32>(Fallback::new()),
+            Token::LikeNeon => machine::Native::<_, 32>(machine::baseline()),
         )
     };
     (@match $token:expr, $machine:ident, $body:expr, $($(#[$only:meta])? $kind:ident::$name:ident$(($simd:ident))? => $value:expr,)*) => {
@@ -87,7 +87,7 @@ impl Isa {
             Level::new().as_avx2().map(Token::Avx2),
             #[cfg(target_arch = "aarch64")]
             Level::new().as_neon().map(Token::Neon),
-            Some(Token::Portable(Fallback::new())),
+            Some(Token::Portable),
         ];
         tokens.into_iter().flatten().map(Isa).collect()
     }
@@ -101,7 +101,7 @@ impl Isa {
             Token::Avx2(_) => "avx2",
             #[cfg(target_arch = "aarch64")]
             Token::Neon(_) => "neon",
-            Token::Portable(_) | Token::Scalar => "portable",
+            Token::Portable | Token::Scalar => "portable",
             #[cfg(test)]
             Token::LikeAvx512 | Token::LikeNeon => "emulated",
         }
@@ -139,7 +139,7 @@ impl Isa {
             _ if self.lanes() <= len => return self,
             #[cfg(target_arch = "x86_64")]
             Token::Avx512(simd) => simd.level().as_avx2().map_or(Token::Scalar, Token::Avx2),
-            _ if self.lanes() > 4 => Token::Portable(Fallback::new()),
+            _ if self.lanes() > 4 => Token::Portable,
             _ => return Isa(Token::Scalar),
         };
         Isa(narrower).fitting(len)

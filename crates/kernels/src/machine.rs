@@ -2,10 +2,27 @@
 #![allow(unsafe_code)]
 
 use fearless_simd::prelude::*;
-use fearless_simd::{Fallback, f32x4};
+use fearless_simd::f32x4;
 
 /// Lanes of the widest vector, which are also the floats in a cache line.
 pub const MAX_LANES: usize = 16;
+
+/// What every processor of the architecture has. Scalar code in its place would be slower, and far slower to compile.
+#[cfg(target_arch = "x86_64")]
+pub type Baseline = fearless_simd::Sse2;
+#[cfg(target_arch = "aarch64")]
+pub type Baseline = fearless_simd::Neon;
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+pub type Baseline = fearless_simd::Fallback;
+
+#[inline(always)]
+pub fn baseline() -> Baseline {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: the architecture guarantees it.
+    return unsafe { Baseline::assume_supported() };
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    Baseline::new()
+}
 
 /// A loop over raw memory, generic over the machine. Implementations are `#[inline(always)]`.
 pub trait Routine {
@@ -99,18 +116,18 @@ impl<S: Simd, const REGISTERS: usize> Machine for Native<S, REGISTERS> {
     }
 }
 
-/// Uses the first lane of a portable vector; the compiler drops the others.
+/// Uses the first lane of a vector alone.
 #[derive(Clone, Copy)]
 pub struct Scalar;
 
 impl Machine for Scalar {
-    type Simd = Fallback;
-    type Vector = f32x4<Fallback>;
+    type Simd = Baseline;
+    type Vector = f32x4<Baseline>;
     const LANES: usize = 1;
     const REGISTERS: usize = 0;
 
-    fn simd(self) -> Fallback {
-        Fallback::new()
+    fn simd(self) -> Baseline {
+        baseline()
     }
 
     #[inline(always)]
@@ -133,17 +150,11 @@ pub struct Wide;
 
 #[cfg(test)]
 impl Machine for Wide {
-    // On portable code, vectors this wide take the compiler many minutes.
-    #[cfg(target_arch = "x86_64")]
-    type Simd = fearless_simd::Sse2;
-    #[cfg(target_arch = "aarch64")]
-    type Simd = fearless_simd::Neon;
-    type Vector = fearless_simd::f32x16<Self::Simd>;
+    type Simd = Baseline;
+    type Vector = fearless_simd::f32x16<Baseline>;
     const REGISTERS: usize = 32;
 
-    #[inline(always)]
-    fn simd(self) -> Self::Simd {
-        // SAFETY: every processor of the architecture has this instruction set.
-        unsafe { Self::Simd::assume_supported() }
+    fn simd(self) -> Baseline {
+        baseline()
     }
 }
