@@ -1,0 +1,109 @@
+//! What the families share: declaring ops that have one signature, and reading axes, sizes and indices.
+
+use ringstep_ir::Expr;
+use ringstep_tensor::{DType, Dims, Result, Tensor, ensure, error};
+
+use crate::Lowering;
+
+/// Declares ops that differ only in their name and lowering.
+macro_rules! alike {
+    ($ops:ident, $signature:literal, { $($($name:ident)|+ => $lower:expr,)* }) => {
+        $($($ops.op(concat!(stringify!($name), $signature), $lower);)+)*
+    };
+}
+
+/// As `alike`, for ops whose only output is a formula of their first inputs.
+macro_rules! formulas {
+    ($ops:ident, $signature:literal, |$cx:ident, $inputs:tt| { $($($name:ident)|+ => $formula:expr,)* }) => {
+        $crate::families::common::alike!($ops, $signature, {$($($name)|+ => |$cx| {
+            let $inputs = $cx.inputs()?;
+            let result = $formula;
+            $cx.output(result)
+        },)*})
+    };
+}
+
+pub(super) use {alike, formulas};
+
+/// An axis that counts from the end if it is negative.
+pub(super) fn axis_in(axis: i64, rank: usize) -> Result<usize> {
+    let signed_rank = rank as i64;
+    ensure!((-signed_rank..signed_rank).contains(&axis), "axis {axis} is not in [{}, {rank})", -signed_rank);
+    Ok(axis.rem_euclid(signed_rank) as usize)
+}
+
+/// Axes of which none may be repeated.
+pub(super) fn distinct_axes(axes: &[i64], rank: usize) -> Result<Dims> {
+    let mut found = Dims::new();
+    for &axis in axes {
+        let axis = axis_in(axis, rank)?;
+        ensure!(!found.contains(&axis), "axis {axis} is given twice");
+        found.push(axis);
+    }
+    Ok(found)
+}
+
+/// A count or size, which cannot be negative.
+pub(super) fn natural(value: i64, what: &str) -> Result<usize> {
+    value.try_into().map_err(|_| error!(InvalidArgument, "{what} cannot be {value}"))
+}
+
+pub(super) fn expect_rank(x: Expr, rank: usize, what: &str) -> Result<()> {
+    ensure!(x.rank() == rank, "{what} must have rank {rank}, not the shape {}", x.shape());
+    Ok(())
+}
+
+pub(super) fn expect_same_shape(x: Expr, y: Expr) -> Result<()> {
+    ensure!(x.shape() == y.shape(), "the shapes {} and {} must be the same", x.shape(), y.shape());
+    Ok(())
+}
+
+/// Half-precision values as float32, for computations that would lose too much by rounding at every step.
+pub(super) fn widened(x: Expr<'_>) -> Expr<'_> {
+    if matches!(x.dtype(), DType::F16 | DType::BF16) { x.cast(DType::F32) } else { x }
+}
+
+/// Integers in one of the two dtypes that primitives take as indices.
+pub(super) fn as_indices(indices: Expr<'_>) -> Result<Expr<'_>> {
+    ensure!(indices.dtype().is_integer(), "indices must be integers, not {}", indices.dtype());
+    Ok(if indices.dtype() == DType::I32 { indices } else { indices.cast(DType::I64) })
+}
+
+/// Whether each index is in `0..limit`.
+pub(super) fn is_below(indices: Expr<'_>, limit: usize) -> Expr<'_> {
+    indices.greater_equal(0.0) & indices.less_equal(limit as f64 - 1.0)
+}
+
+/// Sizes or axes as a constant vector.
+pub(super) fn sizes_tensor(sizes: &[usize], dtype: DType) -> Result<Tensor> {
+    let fits = dtype != DType::I32 || sizes.iter().all(|&size| i32::try_from(size).is_ok());
+    ensure!(fits, "{sizes:?} does not fit into int32");
+    Tensor::vector(&sizes.iter().map(|&size| size as i64).collect::<Vec<_>>()).cast(dtype)
+}
+
+impl<'b> Lowering<'_, 'b> {
+    /// A known input as an axis of a tensor of this rank.
+    pub(super) fn axis_input(&mut self, index: usize, rank: usize) -> Result<usize> {
+        axis_in(self.int(index)?, rank)
+    }
+
+    /// Indices that fail the run unless they are in `0..limit`. The message calls each one `what`.
+    pub(super) fn checked_indices(&self, indices: Expr<'b>, limit: usize, what: &str) -> Result<Expr<'b>> {
+        let indices = as_indices(indices)?;
+        let message = format_args!("the {what} {{}} is out of range: it must be in [0, {limit})");
+        self.check(is_below(indices, limit), indices, message)?;
+        Ok(indices)
+    }
+
+    /// The meaning of a string attribute's value.
+    pub(super) fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<T> {
+        let value: String = self.attr(name)?;
+        let found = choices.iter().find(|(text, _)| *text == value);
+        found.map(|choice| choice.1).ok_or_else(|| error!(Unimplemented, "{name} = '{value}' is not supported"))
+    }
+
+    /// An attribute that only some of the ops with this lowering declare.
+    pub(super) fn attr_or<T: crate::FromAttr>(&self, name: &str, absent: T) -> Result<T> {
+        self.attrs().find(name).map_or(Ok(absent), |_| self.attr(name))
+    }
+}

@@ -1,0 +1,98 @@
+//! Ops that read or write the rows that indices pick along one axis.
+
+use ringstep_ir::{BinaryOp, Expr, Indexing, Type};
+use ringstep_tensor::{DType, Result, Shape, Tensor, ensure};
+
+use super::common::{alike, as_indices, axis_in, natural};
+use crate::Lowering;
+use crate::registry::Registry;
+
+pub(super) fn declare(ops: &mut Registry) {
+    use BinaryOp::{Add, Max, Min, Mul};
+    ops.op(
+        "Gather(params: Tparams, indices: Tindices) -> (output: Tparams) {validate_indices: bool = true, \
+         Tparams: type, Tindices: type}",
+        |cx| {
+            let table = cx.input(0)?;
+            gather(cx, table, Some(0))
+        },
+    );
+    ops.op(
+        "GatherV2(params: Tparams, indices: Tindices, axis: Taxis) -> (output: Tparams) {batch_dims: int = 0, \
+         Tparams: type, Tindices: type, Taxis: type}",
+        |cx| {
+            let (table, axis) = (cx.input(0)?, cx.int(2)?);
+            // With batch axes, TensorFlow reads axis 0 as the first one after them.
+            gather(cx, table, (axis != 0).then_some(axis))
+        },
+    );
+    ops.op(
+        "ResourceGather(resource: resource, indices: Tindices) -> (output: dtype) {batch_dims: int = 0, \
+         validate_indices: bool = true, dtype: type, Tindices: type}",
+        |cx| {
+            let table = cx.read(0, cx.attr("dtype")?)?;
+            gather(cx, table, None)
+        },
+    );
+    alike!(ops, "(data: T, segment_ids: Tindices, num_segments: Tnumsegments) -> (output: T) {T: type, Tindices: type, \
+         Tnumsegments: type = int32}", {
+        UnsortedSegmentSum => |cx| unsorted_segments(cx, Add),
+        UnsortedSegmentProd => |cx| unsorted_segments(cx, Mul),
+        UnsortedSegmentMax => |cx| unsorted_segments(cx, Max),
+        UnsortedSegmentMin => |cx| unsorted_segments(cx, Min),
+    });
+    alike!(ops, "(indices: N*int32, data: N*T) -> (merged: T) {N: int, T: type}", { DynamicStitch | ParallelDynamicStitch => stitch, });
+}
+
+/// Picks along `axis`, or along the first axis after the batch axes.
+fn gather<'b>(cx: &mut Lowering<'_, 'b>, table: Expr<'b>, axis: Option<i64>) -> Result<()> {
+    let (indices, batch) = (cx.input(1)?, cx.attr_or("batch_dims", 0i64)?);
+    let batch = natural(if batch < 0 { batch + indices.rank() as i64 } else { batch }, "batch_dims")?;
+    let axis = axis_in(axis.unwrap_or(batch as i64), table.rank())?;
+    let indices = cx.checked_indices(indices, table.size(axis)?, "index")?;
+    cx.output(table.gather(indices, Indexing { axis, batch })?)
+}
+
+/// The value of a segment that has no elements.
+fn empty_segment(op: BinaryOp, dtype: DType) -> f64 {
+    let largest = match dtype {
+        DType::F16 => 65504.0,
+        DType::BF16 => f32::from_bits(0x7f7f_0000).into(),
+        DType::F32 => f32::MAX.into(),
+        _ => f64::MAX,
+    };
+    match op {
+        BinaryOp::Mul => 1.0,
+        BinaryOp::Max => -largest,
+        BinaryOp::Min => largest,
+        _ => 0.0,
+    }
+}
+
+fn unsorted_segments(cx: &mut Lowering, op: BinaryOp) -> Result<()> {
+    let (data, ids, count) = (cx.input(0)?, as_indices(cx.input(1)?)?, natural(cx.int(2)?, "num_segments")?);
+    let shape = data.shape();
+    ensure!(shape.starts_with(&ids.shape()), "segment ids of shape {} do not fit data of shape {shape}", ids.shape());
+    // A negative id drops its row.
+    let message = format_args!("the segment id {{}} is out of range: it must be below {count}");
+    cx.check(ids.less(count as f64), ids, message)?;
+    let empty =
+        data.literal(empty_segment(op, data.dtype())).broadcast_to([&[count], &shape[ids.rank()..]].concat())?;
+    cx.output(empty.scatter(ids, data, Indexing::default(), Some(op))?)
+}
+
+fn stitch(cx: &mut Lowering) -> Result<()> {
+    let (count, mut positions, mut rows) = (cx.attr::<usize>("N")?, Vec::new(), Vec::new());
+    for index in 0..count {
+        let (leading, data) = (cx.input(index)?.shape(), cx.input(count + index)?);
+        let shape = data.shape();
+        ensure!(shape.starts_with(&leading), "indices of shape {leading} do not fit data of shape {shape}");
+        positions.extend(cx.ints(index)?);
+        rows.push(data.reshape([&[leading.count()], &shape[leading.rank()..]].concat())?);
+    }
+    let rows = Expr::concat(&rows, 0)?;
+    let len = positions.iter().try_fold(0, |len, &at| natural(at, "an index").map(|at| len.max(at + 1)))?;
+    let shape: Shape = rows.shape().with(0, len);
+    let (base, positions) = (cx.builder().zeros(&Type::new(rows.dtype(), shape))?, Tensor::vector(&positions));
+    cx.output(base.scatter(cx.builder().constant(positions), rows, Indexing::default(), None)?)
+}

@@ -1,0 +1,103 @@
+//! Reductions, running sums and products, and searches for the largest elements.
+
+use ringstep_ir::{BinaryOp, Expr, Indexing, Prim, Span};
+use ringstep_tensor::{DType, Result, ensure};
+
+use super::common::{alike, as_indices, distinct_axes, expect_rank, is_below, natural, widened};
+use super::math::refuse_complex;
+use crate::Lowering;
+use crate::registry::Registry;
+
+pub(super) fn declare(ops: &mut Registry) {
+    use BinaryOp::{Add, And, Max, Min, Mul, Or};
+    alike!(ops, "(input: T, reduction_indices: Tidx) -> (output: T) {keep_dims: bool = false, T: type, Tidx: type = int32}", {
+        Sum => |cx| fold(cx, Add),
+        Prod => |cx| fold(cx, Mul),
+        Max => |cx| fold(cx, Max),
+        Min => |cx| fold(cx, Min),
+        Mean => |cx| reduction(cx, mean),
+        EuclideanNorm => |cx| reduction(cx, norm),
+    });
+    alike!(ops, "(input: bool, reduction_indices: Tidx) -> (output: bool) {keep_dims: bool = false, Tidx: type = int32}", {
+        All => |cx| fold(cx, And),
+        Any => |cx| fold(cx, Or),
+    });
+    alike!(ops, "(input: T, dimension: Tidx) -> (output: output_type) {T: type, Tidx: type = int32, \
+         output_type: type = int64}", {
+        ArgMax => |cx| position(cx, Max),
+        ArgMin => |cx| position(cx, Min),
+    });
+    alike!(ops, "(x: T, axis: Tidx) -> (out: T) {exclusive: bool = false, reverse: bool = false, T: type, Tidx: type = int32}", {
+        Cumsum => |cx| running(cx, Add, 0.0),
+        Cumprod => |cx| running(cx, Mul, 1.0),
+    });
+    ops.op(
+        "TopKV2(input: T, k: Tk) -> (values: T, indices: index_type) {sorted: bool = true, T: type, \
+         Tk: type = int32, index_type: type = int32}",
+        top_k,
+    );
+    ops.op("InTopKV2(predictions: float32, targets: T, k: T) -> (precision: bool) {T: type = int32}", in_top_k);
+}
+
+fn reduction<'b>(cx: &mut Lowering<'_, 'b>, reduce: impl Fn(Expr<'b>, &[usize]) -> Result<Expr<'b>>) -> Result<()> {
+    let x = cx.input(0)?;
+    let axes = distinct_axes(&cx.ints(1)?, x.rank())?;
+    let reduced = reduce(x, &axes)?.cast(x.dtype());
+    cx.output(if cx.attr("keep_dims")? { reduced } else { reduced.squeeze(&axes)? })
+}
+
+fn fold(cx: &mut Lowering, op: BinaryOp) -> Result<()> {
+    reduction(cx, |x, axes| x.reduce(op, axes))
+}
+
+fn mean<'b>(x: Expr<'b>, axes: &[usize]) -> Result<Expr<'b>> {
+    match x.dtype() {
+        dtype if dtype.is_unsigned() => x.cast(DType::U64).mean(axes),
+        dtype if dtype.is_integer() => x.cast(DType::I64).mean(axes),
+        _ => widened(x).mean(axes),
+    }
+}
+
+fn norm<'b>(x: Expr<'b>, axes: &[usize]) -> Result<Expr<'b>> {
+    refuse_complex(x)?;
+    let squares = widened(x).square().sum(axes)?;
+    Ok(if x.dtype().is_integer() { squares.cast(DType::F64) } else { squares }.sqrt())
+}
+
+fn position(cx: &mut Lowering, op: BinaryOp) -> Result<()> {
+    let x = cx.input(0)?;
+    let axis = cx.axis_input(1, x.rank())?;
+    cx.output(x.apply(Prim::ArgReduce(op, axis), &[])?.squeeze(&[axis])?.cast(cx.attr("output_type")?))
+}
+
+fn running(cx: &mut Lowering, op: BinaryOp, identity: f64) -> Result<()> {
+    let (x, reverse) = (cx.input(0)?, cx.attr::<bool>("reverse")?);
+    let (axis, shape) = (cx.axis_input(1, x.rank())?, x.shape());
+    let mut totals = if reverse { x.reverse(axis)? } else { x }.apply(Prim::Cumulative(op, axis), &[])?;
+    if cx.attr("exclusive")? && shape[axis] > 0 {
+        let mut later = Span::whole(&shape);
+        later[axis] = (1..shape[axis]).into();
+        totals = totals.slice_axis(axis, 0..shape[axis] - 1)?.pad(later, shape, x.literal(identity))?;
+    }
+    cx.output(if reverse { totals.reverse(axis)? } else { totals })
+}
+
+fn top_k(cx: &mut Lowering) -> Result<()> {
+    let (x, k) = (cx.input(0)?, natural(cx.int(1)?, "k")?);
+    let axis = x.last_axis()?;
+    ensure!(k <= x.size(axis)?, "cannot take the top {k} from the shape {}", x.shape());
+    let indices = x.apply(Prim::ArgSort(BinaryOp::Max), &[])?.slice_axis(axis, 0..k)?;
+    cx.output_all([x.gather(indices, Indexing { axis, batch: axis })?, indices.cast(cx.attr("index_type")?)])
+}
+
+fn in_top_k(cx: &mut Lowering) -> Result<()> {
+    let [scores, targets, k] = cx.inputs()?;
+    expect_rank(scores, 2, "the predictions")?;
+    expect_rank(targets, 1, "the targets")?;
+    expect_rank(k, 0, "k")?;
+    let targets = as_indices(targets)?.expand_dims(1)?;
+    let own = scores.gather(targets, Indexing { axis: 1, batch: 1 })?;
+    let better = scores.greater(own).cast(k.dtype()).sum(&[1])?;
+    let answerable = is_below(targets, scores.size(1)?) & scores.is_finite().reduce(BinaryOp::And, &[1])?;
+    cx.output((answerable & better.less(k)).squeeze(&[1])?)
+}
