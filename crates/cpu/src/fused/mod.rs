@@ -108,7 +108,7 @@ impl Fused {
             let (view, is_bool) = (locator.view(access), access.dtype == DType::Bool);
             let kind = match (op, period(&view.layout)) {
                 (&Op::Reduce(op, ..), period) => {
-                    Kind::Folded(op, period.filter(|&period| period > 1 && count > 4 * (period + CHUNK)))
+                    Kind::Folded(op, period.filter(|&period| count > 4 * (period + CHUNK)))
                 }
                 (Op::Store(..), _) => {
                     if is_bool {

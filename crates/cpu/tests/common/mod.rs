@@ -1,0 +1,57 @@
+//! Runs one graph down every path.
+#![allow(dead_code)]
+
+use ringstep_cpu::{Executable, Isa, Settings, Threads, Workspace};
+use ringstep_ir::{Graph, Shard, partition};
+use ringstep_tensor::{Result, Tensor};
+
+/// One way to run a graph. Parameters whose first axis is `batch` are split among the replicas.
+#[derive(Clone, Copy, Debug)]
+pub struct Path {
+    pub isa: Isa,
+    pub batch: usize,
+    pub replicas: usize,
+    pub threads: usize,
+}
+
+impl Path {
+    pub fn single() -> Self {
+        Self { isa: Isa::best(), batch: 0, replicas: 1, threads: 1 }
+    }
+
+    /// The executable, and the number of fallback gathers.
+    pub fn compile(self, graph: &Graph) -> (Executable, usize) {
+        let is_variable = |param| graph.outputs.iter().any(|output| output.overwrites == Some(param));
+        let batched =
+            graph.params.iter().enumerate().map(|(at, ty)| ty.shape.first() == Some(&self.batch) && !is_variable(at));
+        let (batched, mut gathers): (Vec<_>, _) = (batched.collect(), 0);
+        let replica = |replica| {
+            if self.replicas == 1 {
+                return graph.clone();
+            }
+            let part =
+                partition(graph, &batched, Shard { batch: self.batch, replica, replicas: self.replicas }).unwrap();
+            part.graph.verify().unwrap();
+            gathers = part.fallback_gathers;
+            part.graph
+        };
+        let graphs: Vec<_> = (0..self.replicas).map(replica).collect();
+        (
+            Executable::compile(&graphs, Settings { isa: self.isa, threads: self.threads, profile: false }).unwrap(),
+            gathers,
+        )
+    }
+
+    /// Every output, with those that overwrite a parameter read back from it.
+    pub fn run(self, graph: &Graph, params: &[Tensor]) -> Result<Vec<Tensor>> {
+        let (mut params, mut outputs) = (params.to_vec(), Vec::new());
+        self.compile(graph).0.run(
+            &mut params,
+            &mut outputs,
+            &mut Workspace::default(),
+            &mut Threads::new(self.threads),
+        )?;
+        let found = graph.outputs.iter().zip(outputs);
+        Ok(found.map(|(output, fresh)| fresh.unwrap_or_else(|| params[output.overwrites.unwrap()].clone())).collect())
+    }
+}
