@@ -5,15 +5,16 @@ use fearless_simd::prelude::*;
 use ringstep_threads::Team;
 
 use crate::Isa;
-use crate::machine::{Machine, Routine, cover};
+use crate::machine::{Machine, Routine, cover, opaque};
 use crate::plan::{Call, Plan};
 use crate::split::{part, useful_threads};
 use crate::stencil::{Geometry, Phase, Pixels, Stencil, Target};
 
 /// Floats in a block of the target; with its source, it stays well inside L2.
 pub const BLOCK_FLOATS: usize = 16 << 10;
-/// Pixels computed together, to hide latency and share the loads of weights.
+/// Pixels and vectors computed together, to hide latency and share the loads of weights.
 const PIXELS: usize = 4;
+const VECTORS: usize = 2;
 
 /// How a window's taps are combined.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,7 +46,11 @@ impl Channelwise {
         let isa = isa.fitting(channels);
         let threads =
             useful_threads(geometry.len(Target::Output, channels) * geometry.taps() * 2 / isa.lanes(), threads);
-        let block_pixels = (BLOCK_FLOATS / channels).min(geometry.len(target, 1) / threads);
+        // A block stages its neighbours' lines too, so it should have several of its own.
+        let lines = geometry.window.size[1] * geometry.output[2];
+        let block_pixels = (BLOCK_FLOATS / channels)
+            .max(lines.min(4 * BLOCK_FLOATS / channels))
+            .min(geometry.len(target, 1) / threads);
         let stencil = Stencil::new(geometry, target, [channels; 2], block_pixels);
         Channelwise { isa, combine, channels, parts: threads.min(stencil.blocks()), stencil }
     }
@@ -120,27 +125,32 @@ impl Gather<'_> {
             // A short group computes its last pixel several times.
             let [sources, targets]: [[usize; PIXELS]; 2] =
                 [sources, targets].map(|list| std::array::from_fn(|pixel| list[pixel.min(list.len() - 1)]));
-            for (channel, _) in cover(channels, M::LANES) {
-                let mut results = [machine.splat(combine.identity()); PIXELS];
+            for (first, _) in cover(channels, channels.min(VECTORS * M::LANES)) {
+                let places: [usize; VECTORS] =
+                    std::array::from_fn(|vector| (first + vector * M::LANES).min(channels - M::LANES));
+                let mut results = [[machine.splat(combine.identity()); PIXELS]; VECTORS];
                 for (&offset, &tap) in phase.offsets.iter().zip(&phase.taps) {
-                    for pixel in 0..PIXELS {
-                        // SAFETY: the stencil's offsets stay inside its source, and taps inside the weights.
-                        results[pixel] = unsafe {
-                            let (value, result) =
-                                (machine.load(source.add(offset + channel).add(sources[pixel])), results[pixel]);
-                            match combine {
-                                Combine::Max => (value.simd_gt(result) | value.is_nan()).select(value, result),
-                                Combine::Sum => value + result,
-                                Combine::Weighted => {
-                                    value.mul_add(machine.load(weights.add(tap * channels + channel)), result)
+                    for vector in 0..VECTORS {
+                        let at = opaque(source.wrapping_add(offset + places[vector]));
+                        for pixel in 0..PIXELS {
+                            // SAFETY: the stencil's offsets stay inside its source, and taps inside the weights.
+                            results[vector][pixel] = unsafe {
+                                let (value, result) = (machine.load(at.add(sources[pixel])), results[vector][pixel]);
+                                match combine {
+                                    Combine::Max => (value.simd_gt(result) | value.is_nan()).select(value, result),
+                                    Combine::Sum => value + result,
+                                    Combine::Weighted => value
+                                        .mul_add(machine.load(weights.add(tap * channels + places[vector])), result),
                                 }
-                            }
-                        };
+                            };
+                        }
                     }
                 }
                 for pixel in 0..PIXELS {
-                    // SAFETY: inside a pixel of the target.
-                    unsafe { machine.store(target.add(targets[pixel] + channel), results[pixel]) };
+                    for vector in 0..VECTORS {
+                        // SAFETY: inside a pixel of the target.
+                        unsafe { machine.store(target.add(targets[pixel] + places[vector]), results[vector][pixel]) };
+                    }
                 }
             }
         }

@@ -1,8 +1,8 @@
 //! What routines know about the processor that they are compiled for.
 #![allow(unsafe_code)]
 
-use fearless_simd::prelude::*;
 use fearless_simd::f32x4;
+use fearless_simd::prelude::*;
 
 /// Lanes of the widest vector, which are also the floats in a cache line.
 pub const MAX_LANES: usize = 16;
@@ -89,6 +89,19 @@ pub trait Machine: Copy {
             || unsafe { routine.run(self) },
         );
     }
+}
+
+/// Hides where `pointer` came from. The compiler otherwise turns a loop's `pointer + offset` into a pointer for each
+/// offset, and spends more instructions on advancing and spilling those than on arithmetic.
+#[inline(always)]
+pub fn opaque<T>(mut pointer: *const T) -> *const T {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    #[allow(clippy::pointers_in_nomem_asm_block, reason = "the pointer is not followed")]
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {} */", inout(reg) pointer, options(pure, nomem, nostack, preserves_flags));
+    }
+    pointer
 }
 
 /// Covers `len >= lanes` floats with vectors, the last of which may overlap the one before. Yields each one's offset,

@@ -87,8 +87,10 @@ impl Routine for Transposing<'_> {
                     let mut square = [machine.splat(0.0); MAX_LANES];
                     for lane in 0..M::LANES {
                         let column = (group.start + lane).min(group.end - 1);
+                        let from = from.wrapping_add(row * strides[0] + column * strides[1]);
+
                         // SAFETY: a vector of one of the matrix's columns.
-                        square[lane] = unsafe { machine.load(from.add(row * strides[0] + column * strides[1])) };
+                        square[lane] = unsafe { machine.load(from) };
                     }
                     // Each perfect shuffle moves one bit of the lane's index into the vector's index.
                     for _ in 0..M::LANES.ilog2() {

@@ -11,15 +11,16 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use crate::Isa;
-use crate::machine::{MAX_LANES, Machine, Routine};
+use crate::machine::{MAX_LANES, Machine, Routine, opaque};
 
 /// More rows would not leave x86-64 a general register for each.
 const MAX_ROWS: usize = 8;
 const MAX_VECTORS: usize = 4;
 
-/// The tallest tile of that width: beside it, a row of the right operand and a float of the left need registers.
+/// The tallest tile of that width: beside it, a row of the right operand and a float of the left need registers, and
+/// the compiler spills unless one is left over.
 const fn tallest(vectors: usize, registers: usize) -> usize {
-    let rows = registers.saturating_sub(vectors + 1) / vectors;
+    let rows = registers.saturating_sub(vectors + 2) / vectors;
     if rows < MAX_ROWS { rows } else { MAX_ROWS }
 }
 
@@ -38,8 +39,6 @@ impl Tile {
         let needed = columns.div_ceil(isa.lanes());
         let vectors = if rows <= tallest(MAX_VECTORS, isa.registers()) || isa.registers() > 16 {
             needed.div_ceil(needed.div_ceil(MAX_VECTORS))
-        } else if needed % 6 == 3 {
-            3
         } else {
             needed.min(2)
         };
@@ -204,7 +203,7 @@ impl<const ROWS: usize, const VECTORS: usize> Tiles<'_, ROWS, VECTORS> {
                         sums[row][vector] = value.mul_add(factors[vector], sums[row][vector]);
                     }
                 }
-                at = at.wrapping_add(left.step);
+                at = opaque(at.wrapping_add(left.step));
                 right = right.wrapping_add(right_step);
             }
         }

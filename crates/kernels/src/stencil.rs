@@ -279,9 +279,18 @@ impl Stencil {
         for image in walks[0].from([0, 0]) {
             for plane in walks[1].from(image) {
                 for line in walks[2].from(plane) {
-                    for pixel in walks[3].from(line) {
-                        [sources[len], targets[len]] = pixel;
-                        len += 1;
+                    let mut done = 0;
+                    while done < walks[WIDTH].count {
+                        let count = (walks[WIDTH].count - done).min(PIXELS - len);
+                        for (side, list) in [&mut sources, &mut targets].into_iter().enumerate() {
+                            let step = walks[WIDTH].steps[side];
+                            let first = line[side] + walks[WIDTH].start[side] + done * step;
+                            list[len..len + count]
+                                .iter_mut()
+                                .zip(0..)
+                                .for_each(|(offset, pixel)| *offset = first + pixel * step);
+                        }
+                        (done, len) = (done + count, len + count);
                         if len == PIXELS {
                             visit(Pixels { sources: &sources, targets: &targets });
                             len = 0;

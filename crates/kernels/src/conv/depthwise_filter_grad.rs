@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 use ringstep_threads::Team;
 
 use crate::channelwise::BLOCK_FLOATS;
-use crate::machine::{Machine, Routine, cover};
+use crate::machine::{Machine, Routine, cover, opaque};
 use crate::plan::{Call, Plan};
 use crate::split::{part, useful_threads};
 use crate::stencil::{Pixels, Stencil, Target};
@@ -97,8 +97,9 @@ impl Routine for Correlate<'_> {
                     for (&source, &target) in self.pixels.sources.iter().zip(self.pixels.targets) {
                         let gradient = machine.load(self.gradient.add(target + channel));
                         for tap in 0..TAPS {
-                            sums[tap] =
-                                machine.load(self.source.add(source).add(offsets[tap])).mul_add(gradient, sums[tap]);
+                            sums[tap] = machine
+                                .load(opaque(self.source.add(source)).add(offsets[tap]))
+                                .mul_add(gradient, sums[tap]);
                         }
                     }
                     for tap in 0..TAPS {

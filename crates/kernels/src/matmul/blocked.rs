@@ -52,7 +52,8 @@ impl Blocked {
         let n = panels * tile.columns;
 
         let span = k * shape.rhs[0];
-        let packs_right = shape.rhs[1] != 1 || (m > 2 * tile.rows && span > COMPACT && shape.rhs[0] != tile.columns);
+        let is_as_packed = (span <= COMPACT || shape.rhs[0] == tile.columns) && shape.n.is_multiple_of(isa.lanes());
+        let packs_right = shape.rhs[1] != 1 || (!is_as_packed && (m > 2 * tile.rows || panels == 1));
         let block_depth = if !packs_right && span > COMPACT && panels > 1 {
             STREAMS.min(k)
         } else if n * MIN_DEPTH.min(k) <= L2_FLOATS {

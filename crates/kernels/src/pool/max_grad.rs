@@ -121,10 +121,13 @@ impl Routine for Line<'_> {
             // SAFETY: only taps inside the image are passed on.
             unsafe {
                 let gradient = self.gradient.add(column * channels);
-                if is_inside([0; 3]) && is_inside(far_corner) {
-                    self.route(machine, gradient, taps.iter().map(offset));
-                } else {
+                if !(is_inside([0; 3]) && is_inside(far_corner)) {
                     self.route(machine, gradient, taps.iter().filter(|tap| is_inside(tap.0)).map(offset));
+                } else if let Ok(four) = <&[_; 4]>::try_from(&taps[..]) {
+                    // With so few taps, a loop over them costs more than they do.
+                    self.route(machine, gradient, four.each_ref().map(offset).iter().copied());
+                } else {
+                    self.route(machine, gradient, taps.iter().map(offset));
                 }
             }
         }

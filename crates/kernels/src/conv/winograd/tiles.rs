@@ -7,7 +7,7 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use super::transform::{SIDE, Transform};
-use crate::machine::{Machine, Routine};
+use crate::machine::{Machine, Routine, opaque};
 use crate::plan::Carver;
 use crate::split::{chunks, whole_lines};
 
@@ -125,6 +125,12 @@ impl Planes {
     pub fn plane(&self, point: usize) -> *mut f32 {
         self.data.wrapping_add(point * self.stride)
     }
+
+    /// The plane of a point in a square of that `side`.
+    #[inline(always)]
+    fn at(&self, y: usize, x: usize, side: usize) -> *mut f32 {
+        opaque(self.plane(y * side)).cast_mut().wrapping_add(x * self.stride)
+    }
 }
 
 /// `floats`, rounded up to an odd number of cache lines, so that steps of that size visit every cache set.
@@ -161,7 +167,7 @@ impl<T: Transform> Routine for Spread<'_, T> {
                     |y, x| unsafe { machine.load(patch[y][x].add(channel)) },
                     #[inline(always)]
                     // SAFETY: a vector of the tile's row.
-                    |y, x, value| unsafe { machine.store(to.plane(y * SIDE + x), value) },
+                    |y, x, value| unsafe { machine.store(to.at(y, x, SIDE), value) },
                 );
             }
         }
@@ -183,7 +189,7 @@ impl<T: Transform> Routine for Collect<'_, T> {
                     machine,
                     #[inline(always)]
                     // SAFETY: a vector of the tile's row.
-                    |y, x| unsafe { machine.load(from.plane(y * SIDE + x)) },
+                    |y, x| unsafe { machine.load(from.at(y, x, SIDE)) },
                     #[inline(always)]
                     // SAFETY: a vector of a pixel.
                     |y, x, value| unsafe {
@@ -209,14 +215,15 @@ impl<T: Transform> Routine for Convert<T> {
     unsafe fn run<M: Machine>(&self, machine: M) {
         let Convert { from, to, len, .. } = *self;
         for at in (0..len / M::LANES).map(|vector| vector * M::LANES) {
+            let (from, to) = (from.shifted(at), to.shifted(at));
             T::square(
                 machine,
                 #[inline(always)]
                 // SAFETY: inside a plane.
-                |y, x| unsafe { machine.load(from.plane(y * T::FROM + x).add(at)) },
+                |y, x| unsafe { machine.load(from.at(y, x, T::FROM)) },
                 #[inline(always)]
                 // SAFETY: inside a plane.
-                |y, x, value| unsafe { machine.store(to.plane(y * T::TO + x).add(at), value) },
+                |y, x, value| unsafe { machine.store(to.at(y, x, T::TO), value) },
             );
         }
     }
@@ -239,19 +246,19 @@ impl Routine for KeepBlank<'_> {
         const WINDOW: u64 = 0b111 | 0b111 << SIDE | 0b111 << (2 * SIDE);
         let KeepBlank { input, output, .. } = *self;
         for position in input.tiling.positions(&self.tiles) {
-            let patch = input.patch(position, SIDE);
+            let middle = input.patch(position, 4);
             // SAFETY: pixels of the two images.
             unsafe {
                 // Every window holds one of the four pixels in the middle.
                 let mut any_blank = false;
-                for pixel in [patch[2][2], patch[2][3], patch[3][2], patch[3][3]] {
+                for pixel in [middle[2][2], middle[2][3], middle[3][2], middle[3][3]] {
                     any_blank |= is_blank(machine, pixel, input.channels);
                 }
                 if !any_blank {
                     continue;
                 }
                 let mut blank = 0;
-                for (point, &pixel) in patch.as_flattened().iter().enumerate() {
+                for (point, &pixel) in input.patch(position, SIDE).as_flattened().iter().enumerate() {
                     blank |= u64::from(is_blank(machine, pixel, input.channels)) << point;
                 }
                 let results = output.patch(position, STEP);
