@@ -5,7 +5,7 @@
 
 use std::f64::consts::FRAC_2_SQRT_PI;
 
-use ringstep_tensor::{Dims, Result, Shape, bail};
+use ringstep_tensor::{DType, Dims, Result, Shape, bail};
 use rustc_hash::FxHashMap;
 
 use crate::{BinaryOp, Conv, ConvPass, Expr, Marker, Node, Pool, PoolPass, Prim, UnaryOp, Value};
@@ -138,7 +138,25 @@ fn rule<'b>(prim: &Prim, operands: &[Expr<'b>], index: usize, y: Expr<'b>, dy: E
         (&Prim::Gather(at), _) => zeros(x)?.scatter(operands[1], dy, at, Some(BinaryOp::Add))?,
         (Prim::Scatter(_, Some(BinaryOp::Add)), 0) => dy,
         (&Prim::Scatter(at, None), 0) => dy.scatter(operands[1], zeros(operands[2])?, at, None)?,
-        (&Prim::Scatter(at, None | Some(BinaryOp::Add)), _) => dy.gather(operands[1], at)?,
+        (&Prim::Scatter(at, None), _) => {
+            // Of the updates to one row, only the last is kept.
+            let turn = y.builder().iota(DType::I64, x.count())?.reshape(x.shape())?;
+            let last = zeros(y.cast(DType::I64))?.scatter(operands[1], turn, at, None)?;
+            dy.gather(operands[1], at)?.when(last.gather(operands[1], at)?.equal(turn), 0.0)
+        }
+        (&Prim::Scatter(at, Some(BinaryOp::Add)), _) => dy.gather(operands[1], at)?,
+        (&Prim::Scatter(at, Some(BinaryOp::Mul)), 0) => {
+            dy.scatter(operands[1], operands[2], at, Some(BinaryOp::Mul))?
+        }
+        (&Prim::Scatter(at, Some(BinaryOp::Mul)), _) => {
+            let folded =
+                |start: Expr<'b>, rows, op| start.scatter(operands[1], rows, at, Some(op))?.gather(operands[1], at);
+            other_factors(
+                x,
+                |rows| folded(dy * operands[0], rows, BinaryOp::Mul),
+                |rows| folded(zeros(y)?, rows, BinaryOp::Add),
+            )?
+        }
         (&Prim::Scatter(at, Some(BinaryOp::Max | BinaryOp::Min)), _) => {
             let [base, indices, updates] = [operands[0], operands[1], operands[2]];
             let won = [base.equal(y), updates.equal(y.gather(indices, at)?)].map(|won| won.cast(y.dtype()));
@@ -215,18 +233,23 @@ fn reduction<'b>(op: BinaryOp, reduced: &Shape, x: Expr<'b>, y: Expr<'b>, dy: Ex
     let axes: Dims = (0..shape.rank()).filter(|&axis| shape[axis] != reduced[axis]).collect();
     match op {
         BinaryOp::Add => dy.broadcast_to(shape),
-        BinaryOp::Mul => {
-            // The product of the other elements, without dividing by a zero.
-            let is_zero = x.equal(0.0);
-            let (zero, nonzero) = (is_zero.cast(x.dtype()), x.unless(is_zero, 1.0));
-            let others = nonzero.reduce(op, &axes)? / nonzero;
-            Ok(dy * others.when(zero.sum(&axes)?.equal(zero), 0.0))
-        }
+        BinaryOp::Mul => Ok(dy * other_factors(x, |x| x.reduce(op, &axes), |x| x.sum(&axes))?),
         _ => {
             let won = x.equal(y).cast(x.dtype());
             Ok(won * (dy / won.sum(&axes)?))
         }
     }
+}
+
+/// For each element, the product of the others in its group, without dividing by a zero.
+fn other_factors<'b>(
+    x: Expr<'b>,
+    group_product: impl Fn(Expr<'b>) -> Result<Expr<'b>>,
+    group_sum: impl Fn(Expr<'b>) -> Result<Expr<'b>>,
+) -> Result<Expr<'b>> {
+    let is_zero = x.equal(0.0);
+    let (zero, nonzero) = (is_zero.cast(x.dtype()), x.unless(is_zero, 1.0));
+    Ok((group_product(nonzero)? / nonzero).when(group_sum(zero)?.equal(zero), 0.0))
 }
 
 fn sums_from_end(x: Expr<'_>, axis: usize) -> Result<Expr<'_>> {

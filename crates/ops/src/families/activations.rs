@@ -3,7 +3,7 @@
 use ringstep_ir::Expr;
 use ringstep_tensor::{DType, Dims, Result, Shape, ensure};
 
-use super::common::{expect_rank, formulas, widened};
+use super::common::{along, expect_rank, formulas, widened};
 use super::math::alongside;
 use crate::Lowering;
 use crate::registry::Registry;
@@ -83,7 +83,7 @@ fn bias_add(cx: &mut Lowering) -> Result<()> {
     let axis = channel_axis(cx, x)?;
     let (shape, given) = (x.shape(), bias.shape());
     ensure!(given[..] == [shape[axis]], "a bias of shape {given} does not fit axis {axis} of {shape}");
-    cx.output(x + bias.reshape(Shape::from(vec![1; shape.rank() - axis]).with(0, shape[axis]))?)
+    cx.output(x + along(bias, axis, shape.rank())?)
 }
 
 fn sparse_cross_entropy(cx: &mut Lowering) -> Result<()> {

@@ -1,7 +1,7 @@
 //! What the families share: declaring ops that have one signature, and reading axes, sizes and indices.
 
-use ringstep_ir::Expr;
-use ringstep_tensor::{DType, Dims, Result, Tensor, ensure, error};
+use ringstep_ir::{Expr, Type, gradients};
+use ringstep_tensor::{DType, Dims, Result, Shape, Tensor, ensure, error};
 
 use crate::Lowering;
 
@@ -79,6 +79,25 @@ pub(super) fn sizes_tensor(sizes: &[usize], dtype: DType) -> Result<Tensor> {
     let fits = dtype != DType::I32 || sizes.iter().all(|&size| i32::try_from(size).is_ok());
     ensure!(fits, "{sizes:?} does not fit into int32");
     Tensor::vector(&sizes.iter().map(|&size| size as i64).collect::<Vec<_>>()).cast(dtype)
+}
+
+/// A vector as a tensor of this rank that varies along one axis.
+pub(super) fn along(vector: Expr<'_>, axis: usize, rank: usize) -> Result<Expr<'_>> {
+    vector.reshape((0..rank).map(|other| if other == axis { vector.count() } else { 1 }).collect::<Shape>())
+}
+
+/// The gradient that a `linear` map from tensors of this shape passes back for `dy`.
+pub(super) fn pull_back<'b>(
+    dy: Expr<'b>,
+    shape: Shape,
+    linear: impl FnOnce(Expr<'b>) -> Result<Expr<'b>>,
+) -> Result<Expr<'b>> {
+    let carrier = if dy.dtype().is_integer() { dy.cast(DType::F64) } else { dy };
+    let zeros = dy.builder().zeros(&Type::new(carrier.dtype(), shape))?;
+    let x = zeros.watched();
+    let y = linear(x)?;
+    expect_same_shape(y, dy)?;
+    Ok(gradients(&[(y, carrier)], &[x])?[0].unwrap_or(zeros).cast(dy.dtype()))
 }
 
 impl<'b> Lowering<'_, 'b> {

@@ -3,9 +3,12 @@
 use ringstep_ir::{BinaryOp, Expr, Indexing, Type};
 use ringstep_tensor::{DType, Result, Shape, Tensor, ensure};
 
-use super::common::{alike, as_indices, axis_in, natural};
+use super::common::{alike, along, as_indices, axis_in, expect_rank, natural};
+use super::math::divisor;
 use crate::Lowering;
 use crate::registry::Registry;
+
+pub(super) const ROWS: Indexing = Indexing { axis: 0, batch: 0 };
 
 pub(super) fn declare(ops: &mut Registry) {
     use BinaryOp::{Add, Max, Min, Mul};
@@ -41,6 +44,25 @@ pub(super) fn declare(ops: &mut Registry) {
         UnsortedSegmentMax => |cx| unsorted_segments(cx, Max),
         UnsortedSegmentMin => |cx| unsorted_segments(cx, Min),
     });
+    alike!(ops, "(resource: resource, indices: Tindices, updates: dtype) {dtype: type, Tindices: type}", {
+        ResourceScatterUpdate => |cx| update_rows(cx, |_, table, at, rows| table.scatter(at, rows, ROWS, None)),
+        ResourceScatterAdd => |cx| update_rows(cx, |_, table, at, rows| table.scatter(at, rows, ROWS, Some(Add))),
+        ResourceScatterSub => |cx| update_rows(cx, |_, table, at, rows| table.scatter(at, -rows, ROWS, Some(Add))),
+        ResourceScatterMul => |cx| update_rows(cx, |_, table, at, rows| table.scatter(at, rows, ROWS, Some(Mul))),
+        ResourceScatterMax => |cx| update_rows(cx, |_, table, at, rows| table.scatter(at, rows, ROWS, Some(Max))),
+        ResourceScatterMin => |cx| update_rows(cx, |_, table, at, rows| table.scatter(at, rows, ROWS, Some(Min))),
+        ResourceScatterDiv => |cx| update_rows(cx, divide_rows),
+    });
+    ops.op(
+        "OneHot(indices: TI, depth: int32, on_value: T, off_value: T) -> (output: T) {axis: int = -1, T: type, \
+         TI: type = int64}",
+        one_hot,
+    );
+    ops.op(
+        "ReverseSequence(input: T, seq_lengths: Tlen) -> (output: T) {seq_dim: int, batch_dim: int = 0, T: type, \
+         Tlen: type = int64}",
+        reverse_sequence,
+    );
     alike!(ops, "(indices: N*int32, data: N*T) -> (merged: T) {N: int, T: type}", { DynamicStitch | ParallelDynamicStitch => stitch, });
 }
 
@@ -78,7 +100,7 @@ fn unsorted_segments(cx: &mut Lowering, op: BinaryOp) -> Result<()> {
     cx.check(ids.less(count as f64), ids, message)?;
     let empty =
         data.literal(empty_segment(op, data.dtype())).broadcast_to([&[count], &shape[ids.rank()..]].concat())?;
-    cx.output(empty.scatter(ids, data, Indexing::default(), Some(op))?)
+    cx.output(empty.scatter(ids, data, ROWS, Some(op))?)
 }
 
 fn stitch(cx: &mut Lowering) -> Result<()> {
@@ -94,5 +116,46 @@ fn stitch(cx: &mut Lowering) -> Result<()> {
     let len = positions.iter().try_fold(0, |len, &at| natural(at, "an index").map(|at| len.max(at + 1)))?;
     let shape: Shape = rows.shape().with(0, len);
     let (base, positions) = (cx.builder().zeros(&Type::new(rows.dtype(), shape))?, Tensor::vector(&positions));
-    cx.output(base.scatter(cx.builder().constant(positions), rows, Indexing::default(), None)?)
+    cx.output(base.scatter(cx.builder().constant(positions), rows, ROWS, None)?)
+}
+
+/// Changes the rows of a variable by a function of its value, the indices and the updates.
+fn update_rows<'b>(
+    cx: &mut Lowering<'_, 'b>,
+    change: impl Fn(&Lowering<'_, 'b>, Expr<'b>, Expr<'b>, Expr<'b>) -> Result<Expr<'b>>,
+) -> Result<()> {
+    let (table, indices, updates) = (cx.read(0, cx.attr("dtype")?)?, cx.input(1)?, cx.input(2)?);
+    let indices = cx.checked_indices(indices, table.size(0)?, "index")?;
+    let rows =
+        if updates.rank() == 0 { updates.broadcast_to(ROWS.rows(&table.ty(), &indices.ty())?)? } else { updates };
+    cx.write(0, change(cx, table, indices, rows)?)
+}
+
+fn divide_rows<'b>(cx: &Lowering<'_, 'b>, table: Expr<'b>, at: Expr<'b>, rows: Expr<'b>) -> Result<Expr<'b>> {
+    let ones = table.literal(1.0).broadcast_to(table.shape())?;
+    Ok(table / ones.scatter(at, divisor(cx, rows)?, ROWS, Some(BinaryOp::Mul))?)
+}
+
+fn one_hot(cx: &mut Lowering) -> Result<()> {
+    let ([indices, _, on, off], depth) = (cx.inputs()?, natural(cx.int(1)?, "depth")?);
+    expect_rank(on, 0, "on_value")?;
+    expect_rank(off, 0, "off_value")?;
+    let axis = axis_in(cx.attr("axis")?, indices.rank() + 1)?;
+    // Narrowed before they meet the classes, as only 32-bit comparisons are fast. Beyond the depth nothing matches.
+    let indices = as_indices(indices)?.max(-1.0).min(depth as f64).cast(DType::I32).expand_dims(axis)?;
+    let classes = along(cx.builder().iota(DType::I32, depth)?, axis, indices.rank())?;
+    cx.output(on.when(indices.equal(classes), off))
+}
+
+fn reverse_sequence(cx: &mut Lowering) -> Result<()> {
+    let [x, lengths] = cx.inputs()?;
+    let (batch, time): (usize, usize) = (cx.attr("batch_dim")?, cx.attr("seq_dim")?);
+    let (count, steps) = (x.size(batch)?, x.size(time)?);
+    ensure!(batch != time, "batch_dim and seq_dim must differ");
+    ensure!(lengths.shape()[..] == [count], "lengths of shape {} do not fit {count} sequences", lengths.shape());
+    let lengths = cx.checked_indices(lengths, steps + 1, "length")?.expand_dims(1)?;
+    let step = cx.builder().iota(lengths.dtype(), steps)?;
+    let source = (lengths - 1.0 - step).when(step.less(lengths), step);
+    let at = Indexing { axis: if time < batch { time + 1 } else { time }, batch: 1 };
+    cx.output(x.move_axis(batch, 0)?.gather(source, at)?.move_axis(0, batch)?)
 }

@@ -132,7 +132,7 @@ pub(super) fn alongside<'b>(x: Expr<'b>, y: Expr<'b>) -> Result<Expr<'b>> {
     expect_same_shape(x, y).map(|()| x)
 }
 
-fn divisor<'b>(cx: &Lowering<'_, 'b>, y: Expr<'b>) -> Result<Expr<'b>> {
+pub(super) fn divisor<'b>(cx: &Lowering<'_, 'b>, y: Expr<'b>) -> Result<Expr<'b>> {
     if y.dtype().is_integer() {
         cx.check(y.not_equal(0.0), y, "integer division by zero")?;
     }

@@ -3,7 +3,7 @@
 use ringstep_ir::{Expr, Pool, PoolPass};
 use ringstep_tensor::{DType, Result, Shape, ensure};
 
-use super::common::widened;
+use super::common::{along, widened};
 use super::window::Format;
 use crate::Lowering;
 use crate::registry::Registry;
@@ -107,7 +107,7 @@ fn shares<'b>(like: Expr<'b>, pool: &Pool) -> Result<Expr<'b>> {
         }
         let start = like.builder().iota(DType::F64, output[axis + 1])? * window.strides[axis] as f64 - before as f64;
         let inside = ((start + size).min(input[axis + 1] as f64) - start.max(0.0)).cast(like.dtype());
-        count = count * inside.reshape(Shape::from(vec![1; input.rank()]).with(axis + 1, output[axis + 1]))?;
+        count = count * along(inside, axis + 1, input.rank())?;
     }
     Ok(1.0 / count)
 }

@@ -80,6 +80,7 @@ pub(super) fn declare(ops: &mut Registry) {
          Tlen: type = int64}",
         split_by_sizes,
     );
+    ops.op("Roll(input: T, shift: Tshift, axis: Taxis) -> (output: T) {T: type, Tshift: type, Taxis: type}", roll);
     ops.op("ReverseV2(tensor: T, axis: Tidx) -> (output: T) {Tidx: type = int32, T: type}", |cx| {
         let x = cx.input(0)?;
         let axes = distinct_axes(&cx.ints(1)?, x.rank())?;
@@ -201,4 +202,16 @@ fn split_by_sizes(cx: &mut Lowering) -> Result<()> {
     }
     ensure!(sum(&sizes) == total as i64, "the sizes {given:?} do not add up to axis {axis} of {}", x.shape());
     split(cx, x, axis, &sizes.iter().map(|&size| natural(size, "a size")).collect::<Result<Vec<_>>>()?)
+}
+
+fn roll(cx: &mut Lowering) -> Result<()> {
+    let (mut x, shifts, axes) = (cx.input(0)?, cx.ints(1)?, cx.ints(2)?);
+    ensure!(shifts.len() == axes.len(), "the shifts {shifts:?} do not pair with the axes {axes:?}");
+    for (shift, axis) in shifts.into_iter().zip(axes) {
+        let axis = axis_in(axis, x.rank())?;
+        let size = x.size(axis)?;
+        let cut = size - shift.rem_euclid(size.max(1) as i64) as usize;
+        x = Expr::concat(&[x.slice_axis(axis, cut..size)?, x.slice_axis(axis, 0..cut)?], axis)?;
+    }
+    cx.output(x)
 }

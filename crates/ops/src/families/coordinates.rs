@@ -1,0 +1,107 @@
+//! Ops that read or write the slices that index vectors address.
+
+use ringstep_ir::{BinaryOp, Expr, Type};
+use ringstep_tensor::{DType, Result, Shape, ensure};
+
+use super::common::{alike, as_indices, is_below, sizes_tensor};
+use super::gather::ROWS;
+use crate::Lowering;
+use crate::registry::Registry;
+
+pub(super) fn declare(ops: &mut Registry) {
+    use BinaryOp::{Add, Max, Min, Sub};
+    ops.op(
+        "GatherNd(params: Tparams, indices: Tindices) -> (output: Tparams) {Tparams: type, Tindices: type, \
+         bad_indices_policy: string = ''}",
+        |cx| {
+            let table = cx.input(0)?;
+            gather(cx, table)
+        },
+    );
+    ops.op(
+        "ResourceGatherNd(resource: resource, indices: Tindices) -> (output: dtype) {dtype: type, Tindices: type}",
+        |cx| {
+            let table = cx.read(0, cx.attr("dtype")?)?;
+            gather(cx, table)
+        },
+    );
+    ops.op(
+        "ScatterNd(indices: Tindices, updates: T, shape: Tindices) -> (output: T) {T: type, Tindices: type, \
+         bad_indices_policy: string = ''}",
+        |cx| {
+            let ([indices, updates], shape) = (cx.inputs()?, cx.shape_input(2)?);
+            let zeros = cx.builder().zeros(&Type::new(updates.dtype(), shape))?;
+            cx.output(scatter(cx, zeros, indices, updates, Some(Add))?)
+        },
+    );
+    alike!(ops, "(tensor: T, indices: Tindices, updates: T) -> (output: T) {T: type, Tindices: type, \
+         bad_indices_policy: string = ''}", {
+        TensorScatterUpdate => |cx| into_tensor(cx, None),
+        TensorScatterAdd => |cx| into_tensor(cx, Some(Add)),
+        TensorScatterSub => |cx| into_tensor(cx, Some(Sub)),
+        TensorScatterMax => |cx| into_tensor(cx, Some(Max)),
+        TensorScatterMin => |cx| into_tensor(cx, Some(Min)),
+    });
+    alike!(ops, "(ref: resource, indices: Tindices, updates: T) {T: type, Tindices: type, use_locking: bool = true, \
+         bad_indices_policy: string = ''}", {
+        ResourceScatterNdUpdate => |cx| into_variable(cx, None),
+        ResourceScatterNdAdd => |cx| into_variable(cx, Some(Add)),
+        ResourceScatterNdSub => |cx| into_variable(cx, Some(Sub)),
+        ResourceScatterNdMax => |cx| into_variable(cx, Some(Max)),
+        ResourceScatterNdMin => |cx| into_variable(cx, Some(Min)),
+    });
+}
+
+/// The table with its addressed axes merged into one, and the row of it for each index vector.
+fn as_rows<'b>(cx: &Lowering<'_, 'b>, table: Expr<'b>, vectors: Expr<'b>) -> Result<[Expr<'b>; 2]> {
+    let (shape, last, vectors) = (table.shape(), vectors.last_axis()?, as_indices(vectors)?.cast(DType::I64));
+    let depth = vectors.size(last)?;
+    ensure!(depth <= shape.rank(), "indices of {depth} coordinates do not fit the shape {shape}");
+    let ignores = cx.attrs().find("bad_indices_policy").is_some()
+        && cx.choice("bad_indices_policy", &[("", false), ("DEFAULT", false), ("ERROR", false), ("IGNORE", true)])?;
+    let addressed = Shape::from(&shape[..depth]);
+    let strides = cx.builder().constant(sizes_tensor(&addressed.strides(), DType::I64)?);
+    let mut rows = (vectors * strides).sum(&[last])?;
+    for (axis, &size) in addressed.iter().enumerate() {
+        let coordinate = vectors.slice_axis(last, axis..axis + 1)?;
+        if ignores {
+            rows = rows.when(is_below(coordinate, size), -1.0);
+        } else {
+            cx.checked_indices(coordinate, size, "coordinate")?;
+        }
+    }
+    Ok([table.reshape([&[addressed.count()], &shape[depth..]].concat())?, rows.squeeze(&[last])?])
+}
+
+fn gather<'b>(cx: &mut Lowering<'_, 'b>, table: Expr<'b>) -> Result<()> {
+    let vectors = cx.input(1)?;
+    let [table, rows] = as_rows(cx, table, vectors)?;
+    cx.output(table.gather(rows, ROWS)?)
+}
+
+fn scatter<'b>(
+    cx: &Lowering<'_, 'b>,
+    base: Expr<'b>,
+    vectors: Expr<'b>,
+    updates: Expr<'b>,
+    op: Option<BinaryOp>,
+) -> Result<Expr<'b>> {
+    // A vector of indices is read as a column of them.
+    let [table, rows] = as_rows(cx, base, if vectors.rank() == 1 { vectors.expand_dims(1)? } else { vectors })?;
+    let (updates, op) = match op {
+        Some(BinaryOp::Sub) => (-updates, Some(BinaryOp::Add)),
+        Some(BinaryOp::Add) if base.dtype() == DType::Bool => (updates, Some(BinaryOp::Or)),
+        _ => (updates, op),
+    };
+    table.scatter(rows, updates, ROWS, op)?.reshape(base.shape())
+}
+
+fn into_tensor(cx: &mut Lowering, op: Option<BinaryOp>) -> Result<()> {
+    let [base, vectors, updates] = cx.inputs()?;
+    cx.output(scatter(cx, base, vectors, updates, op)?)
+}
+
+fn into_variable(cx: &mut Lowering, op: Option<BinaryOp>) -> Result<()> {
+    let (base, vectors, updates) = (cx.read(0, cx.attr("T")?)?, cx.input(1)?, cx.input(2)?);
+    cx.write(0, scatter(cx, base, vectors, updates, op)?)
+}

@@ -1,0 +1,99 @@
+//! Resizing images, one axis after the other.
+
+use ringstep_ir::{Expr, Indexing, UnaryOp};
+use ringstep_tensor::{DType, Result, Shape, ensure};
+
+use super::common::{along, expect_rank, pull_back};
+use crate::Lowering;
+use crate::registry::Registry;
+
+pub(super) fn declare(ops: &mut Registry) {
+    ops.op(
+        "ResizeBilinear(images: T, size: int32) -> (resized_images: float32) {T: type, \
+         align_corners: bool = false, half_pixel_centers: bool = false}",
+        |cx| {
+            let (images, size) = (cx.input(0)?.cast(DType::F32), cx.shape_input(1)?);
+            cx.output(resized(cx, images, &size, bilinear)?)
+        },
+    );
+    ops.op(
+        "ResizeNearestNeighbor(images: T, size: int32) -> (resized_images: T) {T: type, \
+         align_corners: bool = false, half_pixel_centers: bool = false}",
+        |cx| {
+            let (images, size) = (cx.input(0)?, cx.shape_input(1)?);
+            cx.output(resized(cx, images, &size, nearest)?)
+        },
+    );
+    ops.op(
+        "ResizeBilinearGrad(grads: float32, original_image: T) -> (output: T) {T: type, \
+         align_corners: bool = false, half_pixel_centers: bool = false}",
+        |cx| {
+            let [dy, images] = cx.inputs()?;
+            cx.output(gradient(cx, dy, images.shape(), bilinear)?.cast(images.dtype()))
+        },
+    );
+    ops.op(
+        "ResizeNearestNeighborGrad(grads: T, size: int32) -> (output: T) {T: type, align_corners: bool = false, \
+         half_pixel_centers: bool = false}",
+        |cx| {
+            let (dy, size) = (cx.input(0)?, cx.shape_input(1)?);
+            cx.output(gradient(cx, dy, [&[dy.size(0)?], &size[..], &[dy.size(3)?]].concat().into(), nearest)?)
+        },
+    );
+}
+
+/// How the pixels of the result lie over those of the source.
+#[derive(Clone, Copy, PartialEq)]
+enum Alignment {
+    /// The first pixels coincide.
+    Origin,
+    /// The first and the last pixels coincide.
+    Corners,
+    /// The outer edges coincide.
+    Edges,
+}
+
+/// Resamples one axis, given each new pixel's position in the source. With `Edges`, pixel 0 has its centre at 0.5.
+type Method = for<'b> fn(Expr<'b>, usize, Expr<'b>, Alignment) -> Result<Expr<'b>>;
+
+fn resized<'b>(cx: &Lowering, mut images: Expr<'b>, size: &Shape, method: Method) -> Result<Expr<'b>> {
+    expect_rank(images, 4, "the images")?;
+    let shape = images.shape();
+    ensure!(size.rank() == 2 && size.count() > 0 && shape[1] * shape[2] > 0, "cannot resize {shape} to {size}");
+    let (corners, edges): (bool, bool) = (cx.attr("align_corners")?, cx.attr("half_pixel_centers")?);
+    ensure!(!(corners && edges), "align_corners and half_pixel_centers exclude each other");
+    let alignment = match (corners, edges) {
+        (true, _) => Alignment::Corners,
+        (_, true) => Alignment::Edges,
+        _ => Alignment::Origin,
+    };
+    for axis in [2, 1].into_iter().filter(|&axis| shape[axis] != size[axis - 1]) {
+        let (from, to) = (shape[axis], size[axis - 1]);
+        let scale = if corners && to > 1 { (from - 1) as f32 / (to - 1) as f32 } else { from as f32 / to as f32 };
+        let positions = (images.builder().iota(DType::F32, to)? + if edges { 0.5 } else { 0.0 }) * f64::from(scale);
+        images = method(images, axis, positions, alignment)?;
+    }
+    Ok(images)
+}
+
+fn gradient<'b>(cx: &Lowering, dy: Expr<'b>, source: Shape, method: Method) -> Result<Expr<'b>> {
+    let size = Shape::from([dy.size(1)?, dy.size(2)?]);
+    pull_back(dy, source, |images| resized(cx, images, &size, method))
+}
+
+/// The pixels at whole positions, or the nearest ones inside the image.
+fn pixels<'b>(images: Expr<'b>, axis: usize, positions: Expr<'b>) -> Result<Expr<'b>> {
+    let indices = positions.cast(DType::I64).max(0.0).min(images.size(axis)? as f64 - 1.0);
+    images.gather(indices, Indexing { axis, batch: 0 })
+}
+
+fn nearest<'b>(images: Expr<'b>, axis: usize, positions: Expr<'b>, alignment: Alignment) -> Result<Expr<'b>> {
+    let rounding = if alignment == Alignment::Corners { 0.5 } else { 0.0 };
+    pixels(images, axis, (positions.cast(DType::F64) + rounding).floor())
+}
+
+fn bilinear<'b>(images: Expr<'b>, axis: usize, positions: Expr<'b>, alignment: Alignment) -> Result<Expr<'b>> {
+    let positions = positions - if alignment == Alignment::Edges { 0.5 } else { 0.0 };
+    let (low, high) = (pixels(images, axis, positions.floor())?, pixels(images, axis, positions.unary(UnaryOp::Ceil))?);
+    Ok(low + (high - low) * along(positions - positions.floor(), axis, 4)?)
+}
