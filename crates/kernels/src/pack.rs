@@ -19,7 +19,7 @@ pub struct Pack {
     pub rows: usize,
     pub columns: usize,
     pub to: *mut f32,
-    /// A whole number of vectors.
+
     pub width: usize,
     pub panel: usize,
 }
@@ -28,10 +28,11 @@ impl Pack {
     /// # Safety
     /// As for [`Routine::run`].
     pub unsafe fn run_on(&self, isa: Isa) {
+        let isa = isa.dividing(self.width);
         // SAFETY: the caller's promise; one lane makes no assumption about strides.
         unsafe {
             match self.strides {
-                [_, 1] => isa.execute(&Straight(self)),
+                [_, 1] if self.width > 1 => isa.execute(&Straight(self)),
                 [1, _] => isa.fitting(self.rows).execute(&Transposing(self)),
                 _ => isa.fitting(1).execute(&Transposing(self)),
             }

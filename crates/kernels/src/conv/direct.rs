@@ -44,7 +44,14 @@ impl Direct {
         let threads = useful_threads(spec.work(isa), threads);
         let block_pixels = (BLOCK_FLOATS / (channels[0] + channels[1])).min(pixels / threads).max(MIN_BLOCK_PIXELS);
         let stencil = Stencil::new(&geometry, spec.target(), channels, block_pixels);
-        let tile = Tile::choose(isa, pixels, width);
+        let steps = geometry.taps() * depth / stencil.phases.len();
+        let (isa, tile) = match isa.fitting(depth) {
+            // Dot products leave no lane idle, but each costs some 16 more operations for its horizontal sum.
+            narrow if width * (5 * steps / 4 / narrow.lanes() + 16) < steps && width < isa.lanes() => {
+                (narrow, Tile::DOTS)
+            }
+            _ => (isa, Tile::choose(isa, pixels, width)),
+        };
         let panels = spec.groups * width.div_ceil(tile.columns);
         // Packing a panel costs as much as multiplying it with some 12 pixels.
         let grid = choose_grid(stencil.blocks(), panels, [0.25, 12.0 / stencil.block_pixels() as f64], threads);

@@ -135,7 +135,7 @@ impl Blocked {
                 let (strides, panel) = ([lhs[1], lhs[0]], GROUP * depth);
                 let pack = Pack { from, strides, rows: depth, columns: strip.len(), to, width: GROUP, panel };
                 // SAFETY: as above.
-                unsafe { pack.run_on(self.isa.fitting(GROUP)) };
+                unsafe { pack.run_on(self.isa) };
                 left = Left::matrix(to, Rows::Listed(&packed_rows), depth, GROUP);
             }
             let out_rows = block.first_out_row + strip.start..block.first_out_row + strip.end;

@@ -1,19 +1,19 @@
 //! Products of a matrix with a few vectors, where the matrix is contiguous along the contraction.
 #![allow(unsafe_code)]
 
-use fearless_simd::prelude::*;
 use ringstep_threads::Team;
 
 use super::Shape;
 use crate::Isa;
-use crate::machine::{Machine, Routine};
+use crate::pack::Pack;
 use crate::plan::{Call, Plan};
+use crate::product::{Left, Product, Right, Rows, Tile};
 use crate::split::{chunks, part, useful_threads, whole_lines};
 
 /// With more vectors, a tiled product wins despite its idle lanes or its packing.
 const MAX_VECTORS: usize = 4;
-/// Lines of the matrix that share each load of the vector.
-const LINES: usize = 8;
+/// Floats of the matrix that stay in L1 while each vector passes over them.
+const STRIP_FLOATS: usize = 4096;
 
 #[derive(Debug)]
 pub struct Dots {
@@ -54,38 +54,36 @@ impl Dots {
 
     unsafe fn run_part(&self, call: &Call, index: usize) {
         let (Dots { matrix, vectors, .. }, depth) = (self, self.shape.k);
+        let strip = STRIP_FLOATS.div_ceil(depth).next_multiple_of(Tile::DOTS.rows);
         let all = part(self.shape.products() * matrix.lines, self.parts, index);
         for product in all.start / matrix.lines..all.end.div_ceil(matrix.lines) {
             let operands = self.shape.matrices(call.operands, product);
             let (mut first_vector, mut vector_stride) = (operands[vectors.operand], vectors.line_stride);
             if vectors.step != 1 {
                 let copy = call.scratch.wrapping_add(index * self.part_scratch_len());
-                for vector in 0..vectors.lines {
-                    for step in 0..depth {
-                        // SAFETY: an element of the operand, and its place in this part's scratch.
-                        unsafe {
-                            *copy.add(vector * depth + step) =
-                                *first_vector.add(vector * vector_stride + step * vectors.step)
-                        };
-                    }
-                }
+                let (strides, columns) = ([vectors.step, vector_stride], vectors.lines);
+                let pack = Pack { from: first_vector, strides, rows: depth, columns, to: copy, width: 1, panel: depth };
+                // SAFETY: this part's scratch holds the vectors.
+                unsafe { pack.run_on(self.isa) };
                 (first_vector, vector_stride) = (copy, depth);
             }
             let start = product * matrix.lines;
-            for lines in chunks(all.start.saturating_sub(start)..matrix.lines.min(all.end - start), LINES) {
+            for lines in chunks(all.start.saturating_sub(start)..matrix.lines.min(all.end - start), strip) {
                 for vector in 0..vectors.lines {
+                    let first_line = operands[matrix.operand].wrapping_add(lines.start * matrix.line_stride);
                     let out = start * vectors.lines + lines.start * matrix.out_stride + vector * vectors.out_stride;
-                    let routine = LineDots {
-                        matrix: operands[matrix.operand].wrapping_add(lines.start * matrix.line_stride),
-                        line_stride: matrix.line_stride,
-                        lines: lines.len(),
-                        vector: first_vector.wrapping_add(vector * vector_stride),
-                        depth,
+                    let product = Product {
+                        tile: Tile::DOTS,
+                        rows: lines.len(),
+                        columns: 1,
+                        left: Left::matrix(first_line, Rows::Strided(matrix.line_stride), depth, 1),
+                        right: Right::packed(first_vector.wrapping_add(vector * vector_stride), depth, Tile::DOTS),
                         out: call.output.wrapping_add(out),
-                        out_stride: matrix.out_stride,
+                        out_rows: Rows::Strided(matrix.out_stride),
+                        accumulate: false,
                     };
                     // SAFETY: the lines and their results belong to this part.
-                    unsafe { self.isa.execute(&routine) };
+                    unsafe { self.isa.execute(&product) };
                 }
             }
         }
@@ -102,46 +100,6 @@ impl Plan for Dots {
         unsafe {
             team.share(self.parts, &|part, _| self.run_part(call, part));
             call.finish(team, 0, 1);
-        }
-    }
-}
-
-/// Up to [`LINES`] dot products with one vector, each at least a SIMD vector long.
-struct LineDots {
-    matrix: *const f32,
-    line_stride: usize,
-    lines: usize,
-    vector: *const f32,
-    depth: usize,
-    out: *mut f32,
-    out_stride: usize,
-}
-
-impl Routine for LineDots {
-    #[inline(always)]
-    #[allow(clippy::needless_range_loop, reason = "plain counted loops unroll reliably")]
-    unsafe fn run<M: Machine>(&self, machine: M) {
-        let lines: [_; LINES] =
-            std::array::from_fn(|line| self.matrix.wrapping_add(line.min(self.lines - 1) * self.line_stride));
-        let mut sums = [machine.splat(0.0); LINES];
-        let last = self.depth - M::LANES;
-        let whole = last.div_ceil(M::LANES);
-        // SAFETY: every load ends within `depth`.
-        unsafe {
-            for vector in 0..whole {
-                let factor = machine.load(self.vector.add(vector * M::LANES));
-                for line in 0..LINES {
-                    sums[line] = machine.load(lines[line].add(vector * M::LANES)).mul_add(factor, sums[line]);
-                }
-            }
-            let factor = machine.load(self.vector.add(last));
-            for line in 0..LINES {
-                if line < self.lines {
-                    let sum = machine.load(lines[line].add(last)).mul_add(factor, sums[line]);
-                    *self.out.add(line * self.out_stride) =
-                        machine.after(whole * M::LANES - last, sums[line], sum).reduce_sum();
-                }
-            }
         }
     }
 }

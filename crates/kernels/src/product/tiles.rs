@@ -1,0 +1,143 @@
+//! The innermost loops: one tile in registers.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use fearless_simd::prelude::*;
+
+use super::Product;
+use crate::machine::{MAX_LANES, Machine, Routine, opaque};
+
+/// The part of a product that has tiles of one shape.
+pub struct Tiles<'a, const ROWS: usize, const VECTORS: usize> {
+    pub product: &'a Product<'a>,
+    pub rows: Range<usize>,
+    pub panels: Range<usize>,
+}
+
+impl<const ROWS: usize, const VECTORS: usize> Routine for Tiles<'_, ROWS, VECTORS> {
+    #[inline(always)]
+    unsafe fn run<M: Machine>(&self, machine: M) {
+        let product = self.product;
+        let mut row = self.rows.start;
+        while row < self.rows.end {
+            let left_rows = product.left.rows.offsets::<ROWS>(row);
+            let out_rows = product.out_rows.offsets::<ROWS>(row);
+            for panel in self.panels.clone() {
+                let column = panel * product.tile.columns;
+                // SAFETY: the rows and the panel lie inside the product.
+                unsafe {
+                    let sums = self.multiply(machine, &left_rows, product.right.data.add(panel * product.right.panel));
+                    self.store(machine, sums, product.out.add(column), &out_rows, product.columns - column);
+                }
+            }
+            row += ROWS;
+        }
+    }
+}
+
+#[allow(clippy::needless_range_loop, reason = "plain counted loops unroll reliably, and keep the tile in registers")]
+impl<const ROWS: usize, const VECTORS: usize> Tiles<'_, ROWS, VECTORS> {
+    #[inline(always)]
+    unsafe fn multiply<M: Machine>(
+        &self,
+        machine: M,
+        rows: &[usize; ROWS],
+        mut right: *const f32,
+    ) -> [[M::Vector; VECTORS]; ROWS] {
+        let (left, right_step) = (&self.product.left, self.product.right.step);
+        let mut sums = [[machine.splat(0.0); VECTORS]; ROWS];
+        for &run in left.runs {
+            let mut at = left.data.wrapping_add(run);
+            for _ in 0..left.run_len {
+                let mut factors = [machine.splat(0.0); VECTORS];
+                for vector in 0..VECTORS {
+                    // SAFETY: inside the panel.
+                    factors[vector] = unsafe { machine.load(right.add(vector * M::LANES)) };
+                }
+                for row in 0..ROWS {
+                    // SAFETY: inside the left operand.
+                    let value = machine.splat(unsafe { *at.wrapping_add(rows[row]) });
+                    for vector in 0..VECTORS {
+                        sums[row][vector] = value.mul_add(factors[vector], sums[row][vector]);
+                    }
+                }
+                at = opaque(at.wrapping_add(left.step));
+                right = right.wrapping_add(right_step);
+            }
+        }
+        sums
+    }
+
+    #[inline(always)]
+    unsafe fn store<M: Machine>(
+        &self,
+        machine: M,
+        mut sums: [[M::Vector; VECTORS]; ROWS],
+        out: *mut f32,
+        rows: &[usize; ROWS],
+        columns: usize,
+    ) {
+        let accumulate = self.product.accumulate;
+        let mut spare = std::mem::MaybeUninit::<[[[f32; MAX_LANES]; VECTORS]; ROWS]>::uninit();
+        let spare = spare.as_mut_ptr().cast::<f32>();
+        // SAFETY: whole vectors go to the output only if it has those columns, and otherwise to `spare`.
+        unsafe {
+            if columns < VECTORS * M::LANES {
+                for row in 0..ROWS {
+                    for vector in 0..VECTORS {
+                        machine.store(spare.add((row * VECTORS + vector) * M::LANES), sums[row][vector]);
+                    }
+                }
+                return store_narrow(spare, VECTORS * M::LANES, out, rows, columns, accumulate);
+            }
+            if accumulate {
+                for row in 0..ROWS {
+                    for vector in 0..VECTORS {
+                        sums[row][vector] += machine.load(out.add(rows[row] + vector * M::LANES));
+                    }
+                }
+            }
+            for row in 0..ROWS {
+                for vector in 0..VECTORS {
+                    machine.store(out.add(rows[row] + vector * M::LANES), sums[row][vector]);
+                }
+            }
+        }
+    }
+}
+
+/// Moves the first `columns` floats of each row of a tile to the output.
+#[inline(never)]
+unsafe fn store_narrow(
+    tile: *const f32,
+    pitch: usize,
+    out: *mut f32,
+    rows: &[usize],
+    columns: usize,
+    accumulate: bool,
+) {
+    #[inline(always)]
+    unsafe fn put<const N: usize>(from: *const f32, to: *mut f32, accumulate: bool) {
+        // SAFETY: the caller passes `N` floats of each.
+        let (from, to) = unsafe { (*from.cast::<[f32; N]>(), &mut *to.cast::<[f32; N]>()) };
+        *to = if accumulate { std::array::from_fn(|lane| to[lane] + from[lane]) } else { from };
+    }
+    let (fours, twos) = (columns & !3, columns & !1);
+    for (row, &offset) in rows.iter().enumerate() {
+        // SAFETY: every access ends within `columns`.
+        unsafe {
+            let (from, to) = (tile.add(row * pitch), out.add(offset));
+            // Hiding the index keeps this short loop from becoming a call of `memcpy`.
+            (0..fours / 4)
+                .map(std::hint::black_box)
+                .for_each(|four| put::<4>(from.add(4 * four), to.add(4 * four), accumulate));
+            if twos > fours {
+                put::<2>(from.add(fours), to.add(fours), accumulate);
+            }
+            if columns > twos {
+                put::<1>(from.add(twos), to.add(twos), accumulate);
+            }
+        }
+    }
+}
