@@ -51,7 +51,13 @@ const CONVOLUTIONS: &[[usize; 8]] = &[
 ];
 
 /// Batch, side, channels, window side, stride, padding.
-const POOLS: &[[usize; 6]] = &[[64, 26, 32, 2, 2, 0], [64, 11, 64, 2, 2, 0], [1, 112, 64, 3, 2, 1]];
+const POOLS: &[[usize; 6]] = &[
+    [64, 26, 32, 2, 2, 0],
+    [64, 11, 64, 2, 2, 0],
+    [1, 112, 64, 3, 2, 1],
+    [8, 56, 64, 56, 56, 0],
+    [8, 7, 1280, 7, 1, 0],
+];
 
 struct Bench {
     isa: Isa,

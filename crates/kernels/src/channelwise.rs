@@ -46,12 +46,7 @@ impl Channelwise {
         let isa = isa.fitting(channels);
         let threads =
             useful_threads(geometry.len(Target::Output, channels) * geometry.taps() * 2 / isa.lanes(), threads);
-        // A block stages its neighbours' lines too, so it should have several of its own.
-        let lines = geometry.window.size[1] * geometry.output[2];
-        let block_pixels = (BLOCK_FLOATS / channels)
-            .max(lines.min(4 * BLOCK_FLOATS / channels))
-            .min(geometry.len(target, 1) / threads);
-        let stencil = Stencil::new(geometry, target, [channels; 2], block_pixels);
+        let stencil = Stencil::new(geometry, target, [channels; 2], BLOCK_FLOATS / channels, threads);
         Channelwise { isa, combine, channels, parts: threads.min(stencil.blocks()), stencil }
     }
 

@@ -11,13 +11,15 @@ use std::ops::Range;
 use std::slice;
 
 use crate::Window;
-use crate::split::{even_size, whole_lines};
+use crate::split::{even_size, volume, whole_lines};
 
 /// Images, depth, height and width.
 const AXES: usize = 4;
 const WIDTH: usize = AXES - 1;
 /// Pixels handed to a routine at once: a multiple of the usual tile heights.
 const PIXELS: usize = 96;
+/// A block visits every phase, which should then have a few pixels in it.
+const MIN_PHASE_PIXELS: usize = 12;
 
 /// Target position `t` reads source positions `t / period * step + reach`, for each tap of phase `t % period`.
 #[derive(Clone, Debug)]
@@ -42,6 +44,11 @@ impl Axis {
         let relative =
             |taps: &Vec<(isize, usize)>| taps.iter().map(|&(reach, tap)| (reach.abs_diff(nearest), tap)).collect();
         Axis { source, target, period, step, phases: phases.iter().map(relative).collect(), nearest, span }
+    }
+
+    /// The most source positions that `targets` neighbours read.
+    fn most_read(&self, targets: usize) -> usize {
+        (targets - 1).div_ceil(self.period) * self.step + self.span
     }
 
     /// The first source position that `targets` read, and how many from there on.
@@ -71,11 +78,11 @@ impl Geometry {
     /// Floats in the input or the output.
     pub fn len(&self, side: Target, channels: usize) -> usize {
         let sizes = if side == Target::Input { self.input } else { self.output };
-        crate::split::volume(sizes.into_iter().chain([self.batch, channels]))
+        volume(sizes.into_iter().chain([self.batch, channels]))
     }
 
     pub fn taps(&self) -> usize {
-        crate::split::volume(self.window.size)
+        volume(self.window.size)
     }
 
     fn axis(&self, target: Target, axis: usize) -> Axis {
@@ -88,15 +95,16 @@ impl Geometry {
         if target == Target::Output {
             return Axis::new(input, output, 1, strides[axis], vec![taps.collect()]);
         }
-        let stride = strides[axis] as isize;
-        let phase = |phase: usize| {
-            let distances = taps.clone().map(|(reach, tap)| (phase as isize - reach, tap));
-            distances
-                .filter(|(distance, _)| distance % stride == 0)
-                .map(|(distance, tap)| (distance / stride, tap))
-                .collect()
-        };
-        Axis::new(output, input, strides[axis], 1, (0..strides[axis].min(input)).map(phase).collect())
+        // A single window may have any stride. A long one gives each pixel its own phase, with one tap at most.
+        let longest = input + padding[axis] + size[axis] * dilations[axis];
+        let stride = if output == 1 { longest } else { strides[axis] };
+        let mut phases = vec![Vec::new(); stride.min(input)];
+        for (reach, tap) in taps {
+            if let Some(phase) = phases.get_mut(reach.rem_euclid(stride as isize) as usize) {
+                phase.push((-reach.div_euclid(stride as isize), tap));
+            }
+        }
+        Axis::new(output, input, stride, 1, phases)
     }
 }
 
@@ -145,22 +153,32 @@ pub struct Stencil {
 }
 
 impl Stencil {
-    /// `channels` are the source's and the target's. A block has at most `block_pixels` pixels.
-    pub fn new(geometry: &Geometry, target: Target, channels: [usize; 2], block_pixels: usize) -> Stencil {
+    /// `channels` are the source's and the target's. A block has about `block_pixels` pixels: more if it would mostly
+    /// pay overheads, and fewer if there would not be a block for each of `threads`.
+    pub fn new(
+        geometry: &Geometry,
+        target: Target,
+        channels: [usize; 2],
+        block_pixels: usize,
+        threads: usize,
+    ) -> Stencil {
         let axes: [Axis; AXES] = from_fn(|axis| geometry.axis(target, axis));
-        let (mut block, mut room) = ([1; AXES], block_pixels);
-        for axis in (0..AXES).rev() {
-            block[axis] = even_size(axes[axis].target, room);
-            room /= axes[axis].target;
-        }
         let overhangs = axes.iter().any(|axis| {
             let (start, len) = axis.reads(&(0..axis.target));
             start < 0 || start as usize + len > axis.source
         });
-        let extents: [usize; AXES] = from_fn(|index| match &axes[index] {
-            axis if overhangs => (block[index] - 1).div_ceil(axis.period) * axis.step + axis.span,
-            axis => axis.source,
-        });
+        let staged_box = |block: [usize; AXES]| from_fn(|axis| axes[axis].most_read(block[axis]));
+        let is_mostly_border = |block: [usize; AXES]| {
+            let own = (0..AXES).map(|axis| block[axis] * axes[axis].step);
+            overhangs && block[0] == 1 && volume(staged_box(block)) > 2 * volume(own)
+        };
+        let most = (geometry.len(target, 1) / threads).max(1);
+        let mut pixels = block_pixels.max(MIN_PHASE_PIXELS * volume(axes.iter().map(|axis| axis.phases.len())));
+        while pixels < most && is_mostly_border(block_shape(&axes, pixels)) {
+            pixels *= 2;
+        }
+        let block = block_shape(&axes, pixels.min(most));
+        let extents = if overhangs { staged_box(block) } else { from_fn(|axis| axes[axis].source) };
         let strides = row_major(extents, channels[0]);
         let staged_len = if overhangs { whole_lines(extents[0] * strides[0]) } else { 0 };
 
@@ -317,6 +335,16 @@ impl Walk {
     fn from(self, outer: [usize; 2]) -> impl Iterator<Item = [usize; 2]> {
         (0..self.count).map(move |index| from_fn(|side| outer[side] + self.start[side] + index * self.steps[side]))
     }
+}
+
+/// The largest contiguous box of at most `pixels` target pixels, evened out along the axis that it cuts.
+fn block_shape(axes: &[Axis; AXES], mut pixels: usize) -> [usize; AXES] {
+    let mut block = [1; AXES];
+    for axis in (0..AXES).rev() {
+        block[axis] = even_size(axes[axis].target, pixels);
+        pixels /= axes[axis].target;
+    }
+    block
 }
 
 fn row_major(extents: [usize; AXES], channels: usize) -> [usize; AXES] {

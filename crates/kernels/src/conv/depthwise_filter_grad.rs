@@ -27,8 +27,9 @@ pub struct DepthwiseFilterGrad {
 impl DepthwiseFilterGrad {
     pub fn new(spec: &ConvSpec, isa: Isa, threads: usize) -> Self {
         let (channels, isa) = (spec.groups, isa.fitting(spec.groups));
-        let stencil = Stencil::new(&spec.geometry(), Target::Output, [channels; 2], BLOCK_FLOATS / channels);
-        let parts = useful_threads(2 * spec.work(isa), threads).min(stencil.blocks());
+        let threads = useful_threads(2 * spec.work(isa), threads);
+        let stencil = Stencil::new(&spec.geometry(), Target::Output, [channels; 2], BLOCK_FLOATS / channels, threads);
+        let parts = threads.min(stencil.blocks());
         DepthwiseFilterGrad { isa, stencil, channels, filter_len: spec.filter_len(), parts }
     }
 

@@ -42,8 +42,9 @@ impl Direct {
         let [depth, width] = channels.map(|channels| channels / spec.groups);
         let pixels = geometry.len(spec.target(), 1);
         let threads = useful_threads(spec.work(isa), threads);
-        let block_pixels = (BLOCK_FLOATS / (channels[0] + channels[1])).min(pixels / threads).max(MIN_BLOCK_PIXELS);
-        let stencil = Stencil::new(&geometry, spec.target(), channels, block_pixels);
+        let block_pixels = (BLOCK_FLOATS / (channels[0] + channels[1])).max(MIN_BLOCK_PIXELS);
+        let pixel_threads = threads.min(pixels.div_ceil(MIN_BLOCK_PIXELS));
+        let stencil = Stencil::new(&geometry, spec.target(), channels, block_pixels, pixel_threads);
         let steps = geometry.taps() * depth / stencil.phases.len();
         let (isa, tile) = match isa.fitting(depth) {
             // Dot products leave no lane idle, but each costs some 16 more operations for its horizontal sum.

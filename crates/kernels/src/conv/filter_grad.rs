@@ -34,7 +34,7 @@ pub struct FilterGrad {
 impl FilterGrad {
     pub fn new(spec: &ConvSpec, isa: Isa, threads: usize) -> FilterGrad {
         let [depth, width] = spec.channels().map(|channels| channels / spec.groups);
-        let stencil = Stencil::new(&spec.geometry(), Target::Output, spec.channels(), BLOCK_PIXELS);
+        let stencil = Stencil::new(&spec.geometry(), Target::Output, spec.channels(), BLOCK_PIXELS, 1);
         let rows: Vec<_> = stencil.phases[0].offsets.iter().flat_map(|&tap| tap..tap + depth).collect();
         let tile = Tile::choose(isa, rows.len(), width);
         let panels = spec.groups * width.div_ceil(tile.columns);

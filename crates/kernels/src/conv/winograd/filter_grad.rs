@@ -14,6 +14,9 @@ use crate::plan::{Call, Carver, Plan};
 use crate::product::{Left, Product, Right, Rows, Tile};
 use crate::split::{aligned_part, chunks, even_size, part, useful_threads};
 
+/// A chunk is the depth of each product, and at less, loading and storing the sums shows.
+const MAX_CHUNK: usize = 96;
+
 #[derive(Debug)]
 pub struct FilterGrad {
     layout: Layout,
@@ -38,7 +41,7 @@ impl FilterGrad {
         let tile = Tile::choose(layout.isa, depth, width);
         let threads = useful_threads(layout.work(), threads);
         let grid = choose_grid(layout.tiles(), width.div_ceil(tile.columns), layout.overheads(tile), threads);
-        let chunk = even_size(layout.tiles().div_ceil(grid[0]), if layout.filter_fits() { 48 } else { 96 });
+        let chunk = even_size(layout.tiles().div_ceil(grid[0]), MAX_CHUNK);
         FilterGrad { layout, tile, chunk, grid }
     }
 

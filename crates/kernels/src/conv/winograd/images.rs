@@ -18,6 +18,10 @@ use crate::split::{L2_FLOATS, aligned_part, chunks, even_size, useful_threads};
 
 /// Rows of a panel of the filter that are transformed at once, so that their nine taps stay in L1.
 const FILTER_ROWS: usize = 16;
+/// Tiles whose planes share L2 with a filter that fits there.
+const SMALL_CHUNK: usize = 24;
+/// Tiles that repay streaming a larger filter from L3.
+const LARGE_CHUNK: usize = 72;
 
 #[derive(Debug)]
 pub struct Images {
@@ -54,7 +58,7 @@ impl Images {
         let grid = choose_grid(bands, panels, overheads, useful_threads(layout.work(), threads));
 
         let (tiles, panels) = (bands.div_ceil(grid[0]) * band * columns, panels.div_ceil(grid[1]));
-        let chunk = if layout.filter_fits() { 24 } else { 72 }.min(tiles);
+        let chunk = if layout.filter_fits() { SMALL_CHUNK } else { LARGE_CHUNK }.min(tiles);
         // With one chunk, each part of the filter is used once, and need not be kept.
         let block_panels =
             if chunk == tiles { even_size(panels, L2_FLOATS / (POINTS * depth * tile.columns)) } else { panels };
