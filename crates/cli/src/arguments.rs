@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use ringstep::{Dataset, Device, LoadOptions, Loss, Model, Objective, PlanReport, Result};
+use ringstep::{Code, Dataset, Device, LoadOptions, Loss, Model, Objective, PlanReport, Result};
 
 use crate::console;
 
@@ -57,6 +57,13 @@ impl Reading {
         let mut data = Dataset::read(path)?;
         self.ignore.iter().try_for_each(|name| data.ignore(name))?;
         Ok(data)
+    }
+
+    /// Reads a second file, which need not have what the first one has to leave out.
+    pub fn read_another(&self, path: &Path) -> Result<Dataset> {
+        let mut data = Dataset::read(path)?;
+        let mut failures = self.ignore.iter().filter_map(|name| data.ignore(name).err());
+        failures.find(|error| error.code() != Code::NotFound).map_or(Ok(data), Err)
     }
 }
 

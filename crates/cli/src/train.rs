@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::error::ErrorKind;
 use clap::{ArgGroup, Args};
-use ringstep::{Loss, Optimizer, Result, SaveOptions, TrainOptions};
+use ringstep::{Code, Error, Loss, Optimizer, Result, SaveOptions, TrainOptions};
 
 use crate::arguments::{Compute, Prediction, Reading, loss_help};
 use crate::console;
@@ -120,10 +120,13 @@ impl Train {
         let mut trainer = model.trainer(&options)?;
         let inputs: Vec<_> = [&self.data].into_iter().chain(&self.validation).map(PathBuf::as_path).collect();
         ringstep::check_output(&self.output, &inputs)?;
-        model.check_save(&self.output, &saving)?;
+        model.check_save(&self.output, &saving).map_err(|error| match error.code() {
+            Code::AlreadyExists => Error::new(error.code(), format!("{error} (--overwrite)")),
+            _ => error,
+        })?;
 
         let data = self.reading.read(&self.data)?;
-        let validation = self.validation.as_deref().map(|path| self.reading.read(path)).transpose()?;
+        let validation = self.validation.as_deref().map(|path| self.reading.read_another(path)).transpose()?;
         let mut progress = Progress::new(options.epochs, self.json);
         let outcome = trainer.fit(&data, validation.as_ref(), &mut progress);
         let printed = progress.finish();

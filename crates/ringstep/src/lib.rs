@@ -45,6 +45,10 @@ pub use self::train::{
     TrainOptions, Trainer, TrainingPlan,
 };
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Manual;
+
 /// Names for a message, such as `` `a`, `b` and 3 more ``.
 fn listed<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
     const MOST: usize = 12;

@@ -12,11 +12,11 @@ impl Dataset {
         &self,
         arrays: &[(String, Tensor)],
         entry: &Entry,
-        label: Option<usize>,
+        label: &[usize],
         batched: bool,
     ) -> Result<Vec<Tensor>> {
         let only_remaining = || {
-            let mut remaining = self.positions().filter(|&position| Some(position) != label);
+            let mut remaining = self.positions().filter(|position| !label.contains(position));
             remaining.next().filter(|_| entry.inputs.len() == 1 && remaining.next().is_none())
         };
         let bind = |input: &TensorInfo| {

@@ -1,6 +1,6 @@
 //! Matching a table's columns to inputs.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use ringstep_data::Table;
 use ringstep_tensor::{Context, DType, Result, Shape, Tensor, bail, ensure};
@@ -36,7 +36,7 @@ impl Dataset {
         &self,
         table: &Table,
         entry: &Entry,
-        label: Option<usize>,
+        label: &[usize],
         names: &Names,
         batched: bool,
     ) -> Result<Bound> {
@@ -51,7 +51,7 @@ impl Dataset {
             listed(unmatched.iter().map(|(input, _)| &input.name)),
             listed(self.names())
         );
-        let taken: HashSet<_> = chosen.iter().flatten().flatten().copied().chain(label).collect();
+        let taken: HashSet<_> = chosen.iter().flatten().flatten().chain(label).copied().collect();
         let remaining: Vec<_> = self.positions().filter(|column| !taken.contains(column)).collect();
 
         let mut bound = Bound { tensors: Vec::new(), columns: Vec::new() };
@@ -70,21 +70,17 @@ impl Dataset {
         table: &Table,
         entry: &Entry,
         input: &TensorInfo,
-        label: Option<usize>,
+        label: &[usize],
         names: &Names,
     ) -> Result<Option<Vec<usize>>> {
         if !table.has_header() {
             return Ok(None);
         }
         if let Some(stored) = names.columns(&input.name, entry.inputs.len() == 1) {
-            let found = stored.iter().map(|name| self.find(name)).collect::<Result<Vec<_>>>()?;
-            let absent = stored.iter().zip(&found).filter(|(_, found)| found.is_none()).map(|(name, _)| name);
-            let Some(found) = found.iter().copied().collect::<Option<Vec<_>>>() else {
-                bail!(NotFound, "{} lacks columns that the model was trained on: {}", self.title(), listed(absent));
-            };
-            if let Some(label) = label.filter(|label| found.contains(label) && names.label() != Some(self.name(*label)))
-            {
-                bail!(InvalidArgument, "the column `{}` is an input of the model, not a label", self.name(label));
+            let found = self.stored_columns(stored)?;
+            let is_input = |&&column: &&usize| found.contains(&column) && names.label() != Some(self.name(column));
+            if let Some(&column) = label.iter().find(is_input) {
+                bail!(InvalidArgument, "the column `{}` is an input of the model, not a label", self.name(column));
             }
             return Ok(Some(found));
         }
@@ -92,14 +88,37 @@ impl Dataset {
         // An input of any width would otherwise take one column, such as the `x` of `x, y, z`, and drop the others.
         let could_take_all = entry.inputs.len() == 1 && input.width().is_none();
         let whole = self.find(&input.name)?.map(|column| vec![column]).filter(fills);
-        let numbered = || {
-            let columns = self.positions().filter(|&column| Some(column) != label);
-            let mut columns: Vec<_> =
-                columns.filter_map(|column| Some((index_in(self.name(column), &input.name)?, column))).collect();
-            columns.sort();
-            Some(columns.into_iter().map(|(_, column)| column).collect()).filter(fills)
-        };
+        let is_apart = |columns: &Vec<usize>| !label.iter().any(|label| columns.contains(label));
+        let numbered = || Some(self.numbered_columns(&input.name)).filter(fills).filter(is_apart);
         Ok(whole.or_else(numbered).filter(|_| !could_take_all))
+    }
+
+    fn stored_columns(&self, stored: &[String]) -> Result<Vec<usize>> {
+        // A search for each name would take time in the square of a wide table's width.
+        let mut unique = HashMap::new();
+        for column in self.positions() {
+            unique.entry(self.name(column)).and_modify(|found| *found = None).or_insert(Some(column));
+        }
+        let (mut found, mut absent) = (Vec::new(), Vec::new());
+        for name in stored {
+            match unique.get(&name[..]).copied().flatten().map_or_else(|| self.find(name), |column| Ok(Some(column)))? {
+                Some(column) => found.push(column),
+                None => absent.push(name),
+            }
+        }
+        if !absent.is_empty() {
+            bail!(NotFound, "{} lacks columns that the model was trained on: {}", self.title(), listed(absent));
+        }
+        Ok(found)
+    }
+
+    /// The columns that are called `name` and a number, in the order of those numbers.
+    pub(super) fn numbered_columns(&self, name: &str) -> Vec<usize> {
+        let columns = self.positions().filter(|_| self.is_table());
+        let mut columns: Vec<_> =
+            columns.filter_map(|column| Some((index_in(self.name(column), name)?, column))).collect();
+        columns.sort();
+        columns.into_iter().map(|(_, column)| column).collect()
     }
 
     fn fill(&self, table: &Table, input: &TensorInfo, columns: &[usize], batched: bool) -> Result<Tensor> {

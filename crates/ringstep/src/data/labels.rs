@@ -62,9 +62,11 @@ impl LabelSpec {
 impl Dataset {
     /// The labels, and the class names that they stand for. `known` are the names that the model was trained on.
     pub(crate) fn labels(&self, spec: &LabelSpec, known: &[String], training: bool) -> Result<(Tensor, Vec<String>)> {
-        let position = self.position(&spec.name)?;
+        let positions = self.label_positions(&spec.name)?;
+        let position = positions[0];
         let raw = match &self.content {
             Data::Arrays(arrays) => arrays[position].1.clone(),
+            Data::Table(table) if positions.len() > 1 => table.numbers(&positions, DType::F64)?,
             Data::Table(table) => {
                 let cells = table.strings(position)?;
                 let is_known = |cell: &Vec<u8>| known.iter().any(|class| class.as_bytes() == cell);

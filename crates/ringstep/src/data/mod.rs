@@ -112,6 +112,12 @@ impl Dataset {
         Ok(position)
     }
 
+    /// The array or column with this name, or else the columns that are numbered after it.
+    fn label_positions(&self, name: &str) -> Result<Vec<usize>> {
+        let numbered = self.numbered_columns(name);
+        if self.find(name)?.is_none() && numbered.len() > 1 { Ok(numbered) } else { Ok(vec![self.position(name)?]) }
+    }
+
     /// The arrays that are not ignored; none for a table.
     pub(crate) fn arrays(&self) -> impl Iterator<Item = (&str, &Tensor)> {
         let arrays = match &self.content {
@@ -141,14 +147,14 @@ impl Dataset {
     /// The tensors for an entry's inputs. If they are `batched`, their first axis may have any size.
     pub(crate) fn bind(&self, entry: &Entry, label: Option<&str>, names: &Names, batched: bool) -> Result<Bound> {
         let label = match label {
-            Some(label) => Some(self.position(label)?),
-            None => names.label().map(|label| self.find(label)).transpose()?.flatten(),
+            Some(label) => self.label_positions(label)?,
+            None => names.label().and_then(|label| self.label_positions(label).ok()).unwrap_or_default(),
         };
         match &self.content {
             Data::Arrays(arrays) => {
-                Ok(Bound { tensors: self.bind_arrays(arrays, entry, label, batched)?, columns: Vec::new() })
+                Ok(Bound { tensors: self.bind_arrays(arrays, entry, &label, batched)?, columns: Vec::new() })
             }
-            Data::Table(table) => self.bind_columns(table, entry, label, names, batched),
+            Data::Table(table) => self.bind_columns(table, entry, &label, names, batched),
         }
     }
 }

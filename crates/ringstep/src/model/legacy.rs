@@ -14,20 +14,20 @@ impl Model {
     /// The model's call with `training=True`, with its penalties, if it is a legacy Keras model.
     pub(crate) fn legacy_training_entry(&self) -> Result<Option<Entry>> {
         let Some(trace) = self.trace()? else { return Ok(None) };
-        let Entry { outputs, program: serving, inputs: serving_inputs, .. } = self.entry(self.default_key()?)?;
-        // The trace's results have no names, so only a single one can be matched to the signature's.
-        ensure!(
-            trace.outputs == 1 && outputs.len() == 1,
-            "a legacy Keras model with several outputs can be trained only through a signature; name one"
-        );
         let inputs: Vec<_> = trace.inputs.iter().map(TensorInfo::of).collect();
         let mut dtypes: Vec<_> = inputs.iter().map(|input| input.dtype).collect();
-        dtypes.extend(&serving.input_dtypes()[serving_inputs.len()..]);
+        dtypes.extend(self.link(&[], &[], &[])?.input_dtypes());
         let mut program = Program::new(&dtypes);
         let (arguments, variables) = (Vec::from_iter(0..inputs.len()), Vec::from_iter(inputs.len()..dtypes.len()));
         let mut results = self.call(&mut program, &trace.function, &arguments, &trace.captures, &variables)?;
         results.extend(self.penalties(&mut program, &trace, &variables)?);
         program.set_outputs(results);
+        let outputs = self.entry(self.default_key()?)?.outputs;
+        // The trace's results have no names, so only a single one can be matched to the signature's.
+        ensure!(
+            trace.outputs == 1 && outputs.len() == 1,
+            "a legacy Keras model with several outputs can be trained only through a signature; name one"
+        );
         Ok(Some(Entry { title: "the model's training=True trace".into(), inputs, outputs, program }))
     }
 

@@ -138,3 +138,74 @@ fn stored_bytes(tensor: &Tensor) -> usize {
     let text = |strings: &[Vec<u8>]| strings.iter().map(|string| size_of::<Vec<u8>>() + string.len()).sum();
     tensor.strings().map_or(tensor.bytes().len(), text)
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::{Rng, SeedableRng};
+    use rand_chacha::ChaCha8Rng;
+    use ringstep_tensor::DType;
+
+    use super::*;
+
+    /// The row numbers in each batch of two epochs. Rows are `width` bytes wide, and a string and a scalar come along.
+    fn batches(batching: Batching, width: usize, seed: Option<u64>, threaded: bool) -> Vec<Vec<i64>> {
+        let numbers = Vec::from_iter(0..batching.rows as i64);
+        let texts = numbers.iter().map(|row| row.to_string().into_bytes()).collect();
+        let tensors = [
+            Tensor::vector(&numbers),
+            Tensor::from_strings([batching.rows], texts).unwrap(),
+            Tensor::zeros(DType::U8, [batching.rows, width]).unwrap(),
+            Tensor::scalar(7),
+        ];
+        let (mut arguments, mut batches) = (tensors.clone(), Vec::new());
+        let mut record = |batch: &[Tensor], rows| {
+            let numbers = batch[0].to_vec::<i64>()?;
+            assert_eq!(batch[1].strings()?, Vec::from_iter(numbers.iter().map(|row| row.to_string().into_bytes())));
+            assert_eq!((&batch[2].shape()[..], &batch[3]), (&[rows, width][..], &tensors[3]));
+            batches.push(numbers);
+            Ok(ControlFlow::Continue(()))
+        };
+        let train = |infeed: &mut Infeed| (0..2).try_for_each(|_| infeed.epoch(&mut arguments, &mut record).map(drop));
+        Infeed::run(&tensors, batching, seed, threaded, train).unwrap();
+        batches
+    }
+
+    #[test]
+    fn each_epoch_has_every_row_once_whichever_thread_copies() {
+        let mut random = ChaCha8Rng::seed_from_u64(0);
+        for _ in 0..40 {
+            let batching = Batching { rows: random.random_range(1..60), size: random.random_range(1..20) };
+            let (width, seed) = ([0, 3, CHUNK_BYTES / 16][random.random_range(0..3)], Some(random.random()));
+            let (in_order, shuffled) = (batches(batching, width, None, true), batches(batching, width, seed, true));
+            assert_eq!(shuffled, batches(batching, width, seed, false));
+            assert!(shuffled.iter().map(Vec::len).eq(in_order.iter().map(Vec::len)));
+            for (epoch, expected) in shuffled.chunks(batching.steps()).zip(in_order.chunks(batching.steps())) {
+                let mut rows = epoch.concat();
+                rows.sort();
+                assert_eq!(rows, expected.concat());
+                assert!(rows.into_iter().eq(0..batching.rows as i64));
+            }
+        }
+    }
+
+    #[test]
+    fn a_seed_keeps_its_order() {
+        let epochs = batches(Batching { rows: 8, size: 8 }, 0, Some(1), false);
+        assert_eq!(epochs, [[0, 7, 1, 6, 3, 5, 2, 4], [1, 3, 6, 2, 4, 5, 0, 7]]);
+    }
+
+    #[test]
+    fn a_chunk_is_refilled_where_it_lies() {
+        let tensors = [Tensor::zeros(DType::U8, [6, CHUNK_BYTES]).unwrap()];
+        for (threaded, buffers) in [(false, 1), (true, CHUNKS)] {
+            let (mut arguments, mut addresses) = (tensors.clone(), Vec::new());
+            let record = |batch: &[Tensor], _| {
+                addresses.push(batch[0].bytes().as_ptr());
+                Ok(ControlFlow::Continue(()))
+            };
+            let train = |infeed: &mut Infeed| infeed.epoch(&mut arguments, record).map(drop);
+            Infeed::run(&tensors, Batching { rows: 6, size: 1 }, Some(0), threaded, train).unwrap();
+            assert_eq!(addresses, addresses[..buffers].repeat(6 / buffers));
+        }
+    }
+}

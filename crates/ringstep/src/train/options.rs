@@ -6,7 +6,7 @@ use super::{Loss, Optimizer};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Objective {
-    /// The name of the array or column that holds the labels.
+    /// The name of the array or column that holds the labels, or what several columns are numbered after.
     pub label: String,
     /// The loss, which is averaged over each batch.
     pub loss: Loss,

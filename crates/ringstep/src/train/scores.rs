@@ -114,3 +114,42 @@ fn is_made_of_activations(output: Expr<'_>) -> bool {
     }
     found
 }
+
+#[cfg(test)]
+mod tests {
+    use ringstep_ir::{Builder, Type};
+
+    use super::*;
+
+    #[test]
+    fn outputs_are_read_from_the_graph() -> Result<()> {
+        let builder = Builder::default();
+        let [x, other] = [(); 2].map(|()| builder.param(Type::new(DType::F32, [2, 6])));
+        let read = |output, implied| -> Result<_> {
+            Ok(match Scores::read(output, None).unactivated(implied)? {
+                Scores::Logits(logits) if logits == output => "logits",
+                Scores::Logits(logits) if logits == x.reshape(output.shape())? => "the logits behind",
+                Scores::Probabilities(values) if values == output => "probabilities",
+                _ => "something else",
+            })
+        };
+        let cases = [
+            (x, Activation::Softmax, "logits"),
+            (x.log_softmax()?, Activation::Softmax, "logits"),
+            (x * x.sigmoid(), Activation::Sigmoid, "logits"),
+            (x.softmax()?.dot(other.matrix_transpose()?)?, Activation::Softmax, "logits"),
+            (x.softmax()?, Activation::Softmax, "the logits behind"),
+            (x.sigmoid(), Activation::Softmax, "the logits behind"),
+            (x.softmax()?.reshape([2, 1, 6])?, Activation::Softmax, "the logits behind"),
+            (x.sigmoid().reshape([12])?, Activation::Sigmoid, "the logits behind"),
+            (x.softmax()?.reshape([2, 2, 3])?, Activation::Softmax, "probabilities"),
+            ((x.softmax()? + other.softmax()?) / 2.0, Activation::Softmax, "probabilities"),
+            (Expr::concat(&[1.0 - x.sigmoid(), x.sigmoid()], 1)?, Activation::Softmax, "probabilities"),
+            (x.exp() / x.exp().sum(&[0])?, Activation::Softmax, "probabilities"),
+        ];
+        for (case, (output, implied, expected)) in cases.into_iter().enumerate() {
+            assert_eq!(read(output, implied)?, expected, "case {case}");
+        }
+        Ok(())
+    }
+}

@@ -83,7 +83,7 @@ impl Trainer {
         let examples = Examples::new(data, step, &model.names(), Purpose::Training(options.batch_size))?;
         let names = self.names_after(&examples);
         let validation = validation.map(|data| {
-            let evaluator = self.validator()?;
+            let evaluator = self.validator(Some(examples.batching.size))?;
             let examples = Examples::new(data, &evaluator.step, &names, Purpose::Evaluation(evaluator.batch_size))?;
             Ok::<_, Error>((evaluator, examples))
         });
@@ -135,15 +135,15 @@ impl Trainer {
         self.step.function.explain()
     }
 
-    fn validator(&self) -> Result<Evaluator> {
-        let TrainOptions { objective, signature, validation_signature, batch_size, .. } = &self.options;
+    fn validator(&self, batch_size: Option<usize>) -> Result<Evaluator> {
+        let TrainOptions { objective, signature, validation_signature, .. } = &self.options;
         let Some(objective) = objective else {
             let key = validation_signature.as_ref().or(signature.as_ref()).map_or(SERVING, String::as_str);
             let step = Step::whole(&self.model, self.model.entry(key)?, false)?;
-            return Ok(Evaluator { model: self.model.clone(), step, batch_size: *batch_size });
+            return Ok(Evaluator { model: self.model.clone(), step, batch_size });
         };
         let signature = validation_signature.clone().or(signature.clone().filter(|key| key != TRAINING));
-        self.model.evaluator(&EvaluateOptions { objective: objective.clone(), signature, batch_size: *batch_size })
+        self.model.evaluator(&EvaluateOptions { objective: objective.clone(), signature, batch_size })
     }
 
     /// The names that the model has once it is trained on these examples.
