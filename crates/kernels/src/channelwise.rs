@@ -2,12 +2,11 @@
 #![allow(unsafe_code)]
 
 use fearless_simd::prelude::*;
-use ringstep_threads::Team;
 
 use crate::Isa;
 use crate::machine::{Machine, Routine, cover, opaque};
-use crate::plan::{Call, Plan};
-use crate::split::{part, useful_threads};
+use crate::plan::{Call, Part, Plan, Schedule};
+use crate::split::{share, useful_threads};
 use crate::stencil::{Geometry, Phase, Pixels, Stencil, Target};
 
 /// Floats in a block of the target; with its source, it stays well inside L2.
@@ -49,35 +48,29 @@ impl Channelwise {
         let stencil = Stencil::new(geometry, target, [channels; 2], BLOCK_FLOATS / channels, threads);
         Channelwise { isa, combine, channels, parts: threads.min(stencil.blocks()), stencil }
     }
+}
 
-    unsafe fn run_part(&self, call: &Call, index: usize, member: usize) {
+impl Plan for Channelwise {
+    fn schedule(&self) -> Schedule {
+        Schedule { parts: self.parts, part_scratch: self.stencil.staged_len(), terms: 1, finishes_late: false }
+    }
+
+    unsafe fn run_part(&self, call: &Call, part: &mut Part) {
         let Channelwise { isa, combine, ref stencil, channels, parts } = *self;
-        let staging = call.scratch.wrapping_add(index * stencil.staged_len());
-        let mut finisher = call.finisher(member, false);
-        for block in part(stencil.blocks(), parts, index).map(|block| stencil.block(block)) {
+
+        for block in share(stencil.blocks(), parts, part.index).map(|block| stencil.block(block)) {
             // SAFETY: the block's pixels and the staging buffer belong to this part.
             unsafe {
-                let source = stencil.source(&block, call.operands[0], staging, combine.identity());
+                let source = stencil.source(&block, call.operands[0], part.scratch, combine.identity());
                 for phase in &stencil.phases {
                     stencil.for_pixels(&block, phase, &mut |pixels| {
                         let weights = call.operands[1];
                         isa.execute(&Gather { combine, phase, pixels, channels, source, weights, target: call.output });
                     });
                 }
-                finisher.add(block.pixels.start * channels..block.pixels.end * channels);
+                part.finisher.add(block.pixels.start * channels..block.pixels.end * channels);
             }
         }
-    }
-}
-
-impl Plan for Channelwise {
-    fn scratch_len(&self) -> usize {
-        self.parts * self.stencil.staged_len()
-    }
-
-    unsafe fn run(&self, team: &mut Team, call: &Call) {
-        // SAFETY: the caller's promise.
-        team.share(self.parts, &|part, member| unsafe { self.run_part(call, part, member) });
     }
 }
 

@@ -8,73 +8,75 @@ use std::slice;
 use ringstep_threads::Team;
 
 use crate::machine::MAX_LANES;
-use crate::split::{aligned_part, chunks, useful_threads, whole_lines};
+use crate::split::{aligned_share, chunks, useful_threads, whole_lines};
 use crate::{Epilogue, Kernel};
 
 /// Floats in a piece for the epilogue: half of L1, and enough to hide the cost of the call.
 const PIECE: usize = 4096;
 
-/// An algorithm, laid out for one shape.
+/// An algorithm, laid out for one shape as parts that can run at the same time.
 pub trait Plan: Send + Sync + Debug {
-    fn scratch_len(&self) -> usize;
+    fn schedule(&self) -> Schedule;
 
     /// # Safety
-    /// The call's arrays have the sizes of the shape that was planned.
-    unsafe fn run(&self, team: &mut Team, call: &Call);
+    /// The call's arrays have the sizes of the shape that was planned, and the scratch follows the schedule.
+    unsafe fn run_part(&self, call: &Call, part: &mut Part);
 }
 
-/// The memory of one run.
-pub struct Call<'a> {
+/// What a plan needs around its parts.
+#[derive(Clone, Copy, Debug)]
+pub struct Schedule {
+    pub parts: usize,
+    /// Floats of scratch for each part: whole cache lines.
+    pub part_scratch: usize,
+    /// The output is the sum of this many [terms](Call::term).
+    pub terms: usize,
+    /// Whether the terms are added, and the epilogue is run, after all parts. Their finishers then do nothing.
+    pub finishes_late: bool,
+}
+
+/// The memory that the parts of a run share.
+pub struct Call {
     pub operands: [*const f32; 2],
     pub output: *mut f32,
-    pub scratch: *mut f32,
     output_len: usize,
-    epilogue: Option<Epilogue<'a>>,
+    later_terms: *mut f32,
+    part_scratch: *mut f32,
 }
 
-// SAFETY: plans give their parts disjoint pieces of the output and the scratch.
-unsafe impl Sync for Call<'_> {}
+// SAFETY: parts write disjoint pieces of the output and the scratch.
+unsafe impl Sync for Call {}
 
-impl Call<'_> {
-    /// Collects finished output for the epilogue, unless that is `deferred` to [`finish`](Self::finish).
-    pub fn finisher(&self, member: usize, deferred: bool) -> Finisher<'_> {
-        Finisher { output: self.output, epilogue: self.epilogue.filter(|_| !deferred), member, pending: 0..0 }
+impl Call {
+    /// Where a term of the output's shape is kept. The first is the output itself.
+    pub fn term(&self, index: usize) -> *mut f32 {
+        index.checked_sub(1).map_or(self.output, |index| self.later_terms.wrapping_add(index * self.output_len))
     }
 
-    /// Where term `index` of a sum of whole outputs is kept: the first in the output, the others in the scratch from
-    /// `offset` on.
-    pub fn term(&self, offset: usize, index: usize) -> *mut f32 {
-        match index {
-            0 => self.output,
-            _ => self.scratch.wrapping_add(offset + (index - 1) * self.output_len),
-        }
-    }
-
-    /// Adds up `terms` [terms](Self::term) in order, and runs the epilogue on the sum.
-    ///
-    /// # Safety
-    /// The scratch holds that many terms at `offset`.
-    pub unsafe fn finish(&self, team: &mut Team, offset: usize, terms: usize) {
-        if terms == 1 && self.epilogue.is_none() {
-            return;
-        }
+    /// Adds up the terms in order, and runs the epilogue on the sum.
+    unsafe fn finish(&self, team: &mut Team, terms: usize, epilogue: Option<Epilogue>) {
         let parts = useful_threads(self.output_len * terms, team.size());
         team.share(parts, &|part, member| {
-            for piece in chunks(aligned_part(self.output_len, MAX_LANES, parts, part), PIECE) {
+            for piece in chunks(aligned_share(self.output_len, MAX_LANES, parts, part), PIECE) {
                 // SAFETY: pieces are disjoint, and inside each term.
-                let term = |index| unsafe {
-                    slice::from_raw_parts_mut(self.term(offset, index).add(piece.start), piece.len())
-                };
+                let term = |index| unsafe { slice::from_raw_parts_mut(self.term(index).add(piece.start), piece.len()) };
                 let sum = term(0);
                 for index in 1..terms {
                     sum.iter_mut().zip(term(index)).for_each(|(sum, value)| *sum += *value);
                 }
-                if let Some(epilogue) = self.epilogue {
+                if let Some(epilogue) = epilogue {
                     epilogue(sum, piece.start, member);
                 }
             }
         });
     }
+}
+
+/// What one part has to itself.
+pub struct Part<'a> {
+    pub index: usize,
+    pub scratch: *mut f32,
+    pub finisher: Finisher<'a>,
 }
 
 /// Hands out consecutive buffers from scratch space, each beginning on a cache line.
@@ -146,25 +148,23 @@ impl Finisher<'_> {
     }
 }
 
-impl Drop for Finisher<'_> {
-    fn drop(&mut self) {
-        if !std::thread::panicking() {
-            self.flush();
-        }
-    }
-}
-
 /// A plan, and the lengths that make it safe to run.
 #[derive(Debug)]
-pub struct Checked {
-    pub operand_lens: Vec<usize>,
-    pub output_len: usize,
-    pub plan: Box<dyn Plan>,
+struct Checked {
+    operand_lens: Vec<usize>,
+    output_len: usize,
+    schedule: Schedule,
+    plan: Box<dyn Plan>,
+}
+
+/// Makes a kernel of a plan that reads and writes arrays of these lengths.
+pub fn checked(operand_lens: Vec<usize>, output_len: usize, plan: Box<dyn Plan>) -> Box<dyn Kernel> {
+    Box::new(Checked { operand_lens, output_len, schedule: plan.schedule(), plan })
 }
 
 impl Kernel for Checked {
     fn scratch_len(&self) -> usize {
-        self.plan.scratch_len()
+        self.schedule.parts * self.schedule.part_scratch + (self.schedule.terms - 1) * self.output_len
     }
 
     fn run(
@@ -181,14 +181,26 @@ impl Kernel for Checked {
         }
         assert_eq!(output.len(), self.output_len, "wrong length of the output");
         assert!(scratch.len() >= self.scratch_len(), "the scratch is too short");
-        let call = Call {
+        let Schedule { parts, part_scratch, terms, finishes_late } = self.schedule;
+        let scratch = scratch.as_mut_ptr();
+        let call = &Call {
             operands: [0, 1].map(|index| operands.get(index).map_or(std::ptr::null(), |operand| operand.as_ptr())),
             output: output.as_mut_ptr(),
-            scratch: scratch.as_mut_ptr(),
             output_len: self.output_len,
-            epilogue,
+            later_terms: scratch.wrapping_add(parts * part_scratch),
+            part_scratch: scratch,
         };
-        // SAFETY: the lengths were checked above.
-        unsafe { self.plan.run(team, &call) }
+        team.share(parts, &|index, member| {
+            let epilogue = epilogue.filter(|_| !finishes_late);
+            let finisher = Finisher { output: call.term(0), epilogue, member, pending: 0..0 };
+            let mut part = Part { index, scratch: call.part_scratch.wrapping_add(index * part_scratch), finisher };
+            // SAFETY: the lengths were checked above.
+            unsafe { self.plan.run_part(call, &mut part) };
+            part.finisher.flush();
+        });
+        if finishes_late && (terms > 1 || epilogue.is_some()) {
+            // SAFETY: the scratch has room for the terms.
+            unsafe { call.finish(team, terms, epilogue) };
+        }
     }
 }

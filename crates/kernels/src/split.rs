@@ -18,13 +18,13 @@ pub fn useful_threads(work: usize, threads: usize) -> usize {
 }
 
 /// Part `index` of `0..len` cut into `parts` nearly equal ranges.
-pub fn part(len: usize, parts: usize, index: usize) -> Range<usize> {
+pub fn share(len: usize, parts: usize, index: usize) -> Range<usize> {
     len * index / parts..len * (index + 1) / parts
 }
 
-/// Like [`part`], but cuts only at multiples of `unit`.
-pub fn aligned_part(len: usize, unit: usize, parts: usize, index: usize) -> Range<usize> {
-    let units = part(len.div_ceil(unit), parts, index);
+/// Like [`share`], but cuts only at multiples of `unit`.
+pub fn aligned_share(len: usize, unit: usize, parts: usize, index: usize) -> Range<usize> {
+    let units = share(len.div_ceil(unit), parts, index);
     len.min(units.start * unit)..len.min(units.end * unit)
 }
 

@@ -2,12 +2,11 @@
 #![allow(unsafe_code)]
 
 use fearless_simd::prelude::*;
-use ringstep_threads::Team;
 
 use crate::channelwise::BLOCK_FLOATS;
 use crate::machine::{Machine, Routine, cover, opaque};
-use crate::plan::{Call, Plan};
-use crate::split::{part, useful_threads};
+use crate::plan::{Call, Part, Plan, Schedule};
+use crate::split::{share, useful_threads};
 use crate::stencil::{Pixels, Stencil, Target};
 use crate::{ConvSpec, Isa};
 
@@ -32,20 +31,21 @@ impl DepthwiseFilterGrad {
         let parts = threads.min(stencil.blocks());
         DepthwiseFilterGrad { isa, stencil, channels, filter_len: spec.filter_len(), parts }
     }
+}
 
-    fn terms_offset(&self) -> usize {
-        self.parts * self.stencil.staged_len()
+impl Plan for DepthwiseFilterGrad {
+    fn schedule(&self) -> Schedule {
+        Schedule { parts: self.parts, part_scratch: self.stencil.staged_len(), terms: self.parts, finishes_late: true }
     }
 
-    unsafe fn run_part(&self, call: &Call, index: usize) {
+    unsafe fn run_part(&self, call: &Call, part: &mut Part) {
         let DepthwiseFilterGrad { isa, ref stencil, channels, .. } = *self;
-        let (out, phase) = (call.term(self.terms_offset(), index), &stencil.phases[0]);
+        let (out, phase) = (call.term(part.index), &stencil.phases[0]);
         // SAFETY: the term and the staging buffer belong to this part.
         unsafe {
             out.write_bytes(0, self.filter_len);
-            for block in part(stencil.blocks(), self.parts, index).map(|block| stencil.block(block)) {
-                let source =
-                    stencil.source(&block, call.operands[0], call.scratch.add(index * stencil.staged_len()), 0.0);
+            for block in share(stencil.blocks(), self.parts, part.index).map(|block| stencil.block(block)) {
+                let source = stencil.source(&block, call.operands[0], part.scratch, 0.0);
                 stencil.for_pixels(&block, phase, &mut |pixels| {
                     isa.execute(&Correlate {
                         taps: &phase.offsets,
@@ -57,20 +57,6 @@ impl DepthwiseFilterGrad {
                     });
                 });
             }
-        }
-    }
-}
-
-impl Plan for DepthwiseFilterGrad {
-    fn scratch_len(&self) -> usize {
-        self.terms_offset() + (self.parts - 1) * self.filter_len
-    }
-
-    unsafe fn run(&self, team: &mut Team, call: &Call) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            team.share(self.parts, &|part, _| self.run_part(call, part));
-            call.finish(team, self.terms_offset(), self.parts);
         }
     }
 }

@@ -3,13 +3,11 @@
 
 use std::ops::Range;
 
-use ringstep_threads::Team;
-
 use super::{choose_grid, group_columns};
 use crate::pack::Pack;
-use crate::plan::{Call, Plan};
+use crate::plan::{Call, Part, Plan, Schedule};
 use crate::product::{Left, Product, Right, Rows, Tile};
-use crate::split::{L2_FLOATS, chunks, even_size, part, useful_threads, whole_lines};
+use crate::split::{L2_FLOATS, chunks, even_size, share, useful_threads, whole_lines};
 use crate::stencil::{Phase, Stencil};
 use crate::{ConvSpec, Isa};
 
@@ -70,15 +68,6 @@ impl Direct {
         whole_lines(self.block_panels * self.panel_rows() * self.tile.columns)
     }
 
-    fn part_scratch_len(&self) -> usize {
-        self.packed_len() + self.stencil.staged_len()
-    }
-
-    /// Whether a pixel's channels are computed at different times, so that the epilogue has to wait.
-    fn splits_channels(&self) -> bool {
-        self.block_panels < self.panels
-    }
-
     unsafe fn pack_filter(&self, filter: *const f32, panels: Range<usize>, packed: *mut f32) {
         let (spec, width) = (&self.spec, self.tile.columns);
         let (strides, panel) = (spec.filter_strides(), self.panel_rows() * width);
@@ -97,17 +86,28 @@ impl Direct {
             }
         }
     }
+}
 
-    unsafe fn run_part(&self, call: &Call, index: usize, member: usize) {
+impl Plan for Direct {
+    fn schedule(&self) -> Schedule {
+        // With several blocks of panels, a pixel's channels are computed at different times.
+        Schedule {
+            parts: self.grid[0] * self.grid[1],
+            part_scratch: self.packed_len() + self.stencil.staged_len(),
+            terms: 1,
+            finishes_late: self.block_panels < self.panels,
+        }
+    }
+
+    unsafe fn run_part(&self, call: &Call, part: &mut Part) {
         let Direct { isa, tile, ref stencil, depth, width, grid, .. } = *self;
-        let packed = call.scratch.wrapping_add(index * self.part_scratch_len());
+        let packed = part.scratch;
         let filter = Right::packed(packed, self.panel_rows(), tile);
         let channels = width * self.spec.groups;
-        let mut finisher = call.finisher(member, self.splits_channels());
-        for panels in chunks(part(self.panels, grid[1], index % grid[1]), self.block_panels) {
+        for panels in chunks(share(self.panels, grid[1], part.index % grid[1]), self.block_panels) {
             // SAFETY: this part's scratch holds `block_panels` panels.
             unsafe { self.pack_filter(call.operands[1], panels.clone(), packed) };
-            for block in part(stencil.blocks(), grid[0], index / grid[1]).map(|block| stencil.block(block)) {
+            for block in share(stencil.blocks(), grid[0], part.index / grid[1]).map(|block| stencil.block(block)) {
                 // SAFETY: the staging buffer follows them.
                 let source = unsafe { stencil.source(&block, call.operands[0], packed.add(self.packed_len()), 0.0) };
                 let mut phase_filter = filter.data;
@@ -132,23 +132,7 @@ impl Direct {
                     phase_filter = phase_filter.wrapping_add(phase.taps.len() * depth * filter.step);
                 }
                 // SAFETY: the block is whole, or else the finisher does nothing.
-                unsafe { finisher.add(block.pixels.start * channels..block.pixels.end * channels) };
-            }
-        }
-    }
-}
-
-impl Plan for Direct {
-    fn scratch_len(&self) -> usize {
-        self.grid[0] * self.grid[1] * self.part_scratch_len()
-    }
-
-    unsafe fn run(&self, team: &mut Team, call: &Call) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            team.share(self.grid[0] * self.grid[1], &|part, member| self.run_part(call, part, member));
-            if self.splits_channels() {
-                call.finish(team, 0, 1);
+                unsafe { part.finisher.add(block.pixels.start * channels..block.pixels.end * channels) };
             }
         }
     }

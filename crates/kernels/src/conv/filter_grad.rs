@@ -1,13 +1,11 @@
 //! The filter's gradient as a product that contracts over pixels: its rows are the pairs of a tap and an input channel.
 #![allow(unsafe_code)]
 
-use ringstep_threads::Team;
-
 use super::{choose_grid, group_columns};
 use crate::pack::Pack;
-use crate::plan::{Call, Plan};
+use crate::plan::{Call, Part, Plan, Schedule};
 use crate::product::{Left, Product, Right, Rows, Tile};
-use crate::split::{L2_FLOATS, chunks, even_size, part, useful_threads, whole_lines};
+use crate::split::{L2_FLOATS, chunks, even_size, share, useful_threads, whole_lines};
 use crate::stencil::{Stencil, Target};
 use crate::{ConvSpec, Isa};
 
@@ -60,26 +58,29 @@ impl FilterGrad {
     fn packed_len(&self) -> usize {
         if self.packs { whole_lines(self.block_panels * self.stencil.block_pixels() * self.tile.columns) } else { 0 }
     }
+}
 
-    fn part_scratch_len(&self) -> usize {
-        self.packed_len() + self.stencil.staged_len()
+impl Plan for FilterGrad {
+    fn schedule(&self) -> Schedule {
+        Schedule {
+            parts: self.grid[0] * self.grid[1],
+            part_scratch: self.packed_len() + self.stencil.staged_len(),
+            terms: self.grid[0],
+            finishes_late: true,
+        }
     }
 
-    fn terms_offset(&self) -> usize {
-        self.grid[0] * self.grid[1] * self.part_scratch_len()
-    }
-
-    unsafe fn run_part(&self, call: &Call, index: usize) {
+    unsafe fn run_part(&self, call: &Call, part: &mut Part) {
         let FilterGrad { isa, tile, ref stencil, grid, spec: ConvSpec { out_channels, groups, .. }, .. } = *self;
         let [depth, width] = self.spec.channels().map(|channels| channels / groups);
-        let packed = call.scratch.wrapping_add(index * self.part_scratch_len());
-        let out = call.term(self.terms_offset(), index / grid[1]);
-        for (count, block) in part(stencil.blocks(), grid[0], index / grid[1]).enumerate() {
+        let packed = part.scratch;
+        let out = call.term(part.index / grid[1]);
+        for (count, block) in share(stencil.blocks(), grid[0], part.index / grid[1]).enumerate() {
             let block = stencil.block(block);
             // SAFETY: the staging buffer follows the packed panels in this part's scratch.
             let source = unsafe { stencil.source(&block, call.operands[0], packed.add(self.packed_len()), 0.0) };
             let (pixels, run_len) = (block.pixels.len(), block.width());
-            let panel_blocks = chunks(part(self.panels, grid[1], index % grid[1]), self.block_panels);
+            let panel_blocks = chunks(share(self.panels, grid[1], part.index % grid[1]), self.block_panels);
             for (group, _, columns) in panel_blocks.flat_map(|panels| group_columns(panels, width, tile.columns)) {
                 let (column, columns) = (group * width + columns.start, columns.len());
                 let from = call.operands[1].wrapping_add(block.pixels.start * out_channels + column);
@@ -104,20 +105,6 @@ impl FilterGrad {
                 // SAFETY: these columns of this term belong to this part.
                 unsafe { isa.execute(&product) };
             }
-        }
-    }
-}
-
-impl Plan for FilterGrad {
-    fn scratch_len(&self) -> usize {
-        self.terms_offset() + (self.grid[0] - 1) * self.spec.filter_len()
-    }
-
-    unsafe fn run(&self, team: &mut Team, call: &Call) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            team.share(self.grid[0] * self.grid[1], &|part, _| self.run_part(call, part));
-            call.finish(team, self.terms_offset(), self.grid[0]);
         }
     }
 }

@@ -6,7 +6,7 @@ mod filter_grad;
 mod winograd;
 
 use crate::channelwise::{Channelwise, Combine};
-use crate::plan::{Checked, Plan};
+use crate::plan::{Plan, checked};
 use crate::split::volume;
 use crate::stencil::{Geometry, Target};
 use crate::{ConvPass, ConvSpec, Isa, Kernel, MatMulSpec, matmul};
@@ -25,7 +25,7 @@ pub fn conv(spec: &ConvSpec, isa: Isa, threads: usize) -> Box<dyn Kernel> {
         ConvPass::InputGrad => (vec![output, spec.filter_len()], input),
         ConvPass::FilterGrad => (vec![input, output], spec.filter_len()),
     };
-    Box::new(Checked { operand_lens, output_len, plan: plan(spec, isa, threads) })
+    checked(operand_lens, output_len, plan(spec, isa, threads))
 }
 
 fn plan(spec: &ConvSpec, isa: Isa, threads: usize) -> Box<dyn Plan> {

@@ -6,14 +6,12 @@
 
 use std::ops::Range;
 
-use ringstep_threads::Team;
-
 use super::Shape;
 use crate::Isa;
 use crate::pack::Pack;
-use crate::plan::{Call, Finisher, Plan};
+use crate::plan::{Call, Finisher, Part, Plan, Schedule};
 use crate::product::{Left, Product, Right, Rows, Tile};
-use crate::split::{L2_FLOATS, aligned_part, chunks, even_size, part, useful_threads, whole_lines};
+use crate::split::{L2_FLOATS, aligned_share, chunks, even_size, share, useful_threads, whole_lines};
 
 /// Rows in a strip: a multiple of the usual tile heights.
 const STRIP: usize = 48;
@@ -67,50 +65,8 @@ impl Blocked {
         Blocked { shape, isa, tile, grid, block_columns, block_depth, packs_left, packs_right }
     }
 
-    fn parts(&self) -> usize {
-        self.grid.iter().product()
-    }
-
     fn packed_right_len(&self) -> usize {
         whole_lines(self.block_depth * if self.packs_right { self.block_columns } else { self.tile.columns })
-    }
-
-    fn part_scratch_len(&self) -> usize {
-        self.packed_right_len() + if self.packs_left { STRIP * self.block_depth } else { 0 }
-    }
-
-    unsafe fn run_part(&self, call: &Call, index: usize, member: usize) {
-        let Shape { m, n, k, .. } = self.shape;
-        let [batch_parts, row_parts, column_parts, terms] = self.grid;
-        let (term, rest) = (index % terms, index / terms);
-        let columns = aligned_part(n, self.tile.columns, column_parts, rest % column_parts);
-        let rows = part(m, row_parts, rest / column_parts % row_parts);
-        let depth = part(k, terms, term);
-        // In place, only whole vectors can be read; the ragged end is packed.
-        let ragged = columns.end - if self.packs_right { 0 } else { columns.len() % self.isa.lanes() };
-        let mut finisher = call.finisher(member, terms > 1);
-        for product in part(self.shape.products(), batch_parts, rest / column_parts / row_parts) {
-            for rows in chunks(rows.clone(), BAND) {
-                let column_blocks = chunks(columns.start..ragged, self.block_columns);
-                for columns in column_blocks.chain(chunks(ragged..columns.end, self.block_columns)) {
-                    for block_depth in chunks(depth.clone(), self.block_depth) {
-                        let block = Block {
-                            matrices: self.shape.matrices(call.operands, product),
-                            out: call.term(self.parts() * self.part_scratch_len(), term),
-                            scratch: call.scratch.wrapping_add(index * self.part_scratch_len()),
-                            first_out_row: product * m,
-                            rows: rows.clone(),
-                            columns: columns.clone(),
-                            is_first: block_depth.start == depth.start,
-                            is_last: block_depth.end == depth.end,
-                            depth: block_depth,
-                        };
-                        // SAFETY: the block lies inside this part.
-                        unsafe { self.run_block(&block, &mut finisher) };
-                    }
-                }
-            }
-        }
     }
 
     unsafe fn run_block(&self, block: &Block, finisher: &mut Finisher) {
@@ -174,17 +130,46 @@ struct Block {
 }
 
 impl Plan for Blocked {
-    fn scratch_len(&self) -> usize {
-        self.parts() * self.part_scratch_len()
-            + (self.grid[3] - 1) * self.shape.products() * self.shape.m * self.shape.n
+    fn schedule(&self) -> Schedule {
+        let part_scratch = self.packed_right_len() + if self.packs_left { STRIP * self.block_depth } else { 0 };
+        Schedule {
+            parts: self.grid.iter().product(),
+            part_scratch,
+            terms: self.grid[3],
+            finishes_late: self.grid[3] > 1,
+        }
     }
 
-    unsafe fn run(&self, team: &mut Team, call: &Call) {
-        // SAFETY: parts have their own output and scratch.
-        team.share(self.parts(), &|part, member| unsafe { self.run_part(call, part, member) });
-        if self.grid[3] > 1 {
-            // SAFETY: the terms follow the parts' scratch.
-            unsafe { call.finish(team, self.parts() * self.part_scratch_len(), self.grid[3]) };
+    unsafe fn run_part(&self, call: &Call, part: &mut Part) {
+        let Shape { m, n, k, .. } = self.shape;
+        let [batch_parts, row_parts, column_parts, terms] = self.grid;
+        let (term, rest) = (part.index % terms, part.index / terms);
+        let columns = aligned_share(n, self.tile.columns, column_parts, rest % column_parts);
+        let rows = share(m, row_parts, rest / column_parts % row_parts);
+        let depth = share(k, terms, term);
+        // In place, only whole vectors can be read; the ragged end is packed.
+        let ragged = columns.end - if self.packs_right { 0 } else { columns.len() % self.isa.lanes() };
+        for product in share(self.shape.products(), batch_parts, rest / column_parts / row_parts) {
+            for rows in chunks(rows.clone(), BAND) {
+                let column_blocks = chunks(columns.start..ragged, self.block_columns);
+                for columns in column_blocks.chain(chunks(ragged..columns.end, self.block_columns)) {
+                    for block_depth in chunks(depth.clone(), self.block_depth) {
+                        let block = Block {
+                            matrices: self.shape.matrices(call.operands, product),
+                            out: call.term(term),
+                            scratch: part.scratch,
+                            first_out_row: product * m,
+                            rows: rows.clone(),
+                            columns: columns.clone(),
+                            is_first: block_depth.start == depth.start,
+                            is_last: block_depth.end == depth.end,
+                            depth: block_depth,
+                        };
+                        // SAFETY: the block lies inside this part.
+                        unsafe { self.run_block(&block, &mut part.finisher) };
+                    }
+                }
+            }
         }
     }
 }

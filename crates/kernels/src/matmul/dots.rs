@@ -1,14 +1,12 @@
 //! Products of a matrix with a few vectors, where the matrix is contiguous along the contraction.
 #![allow(unsafe_code)]
 
-use ringstep_threads::Team;
-
 use super::Shape;
 use crate::Isa;
 use crate::pack::Pack;
-use crate::plan::{Call, Plan};
+use crate::plan::{Call, Part, Plan, Schedule};
 use crate::product::{Left, Product, Right, Rows, Tile};
-use crate::split::{chunks, part, useful_threads, whole_lines};
+use crate::split::{chunks, share, useful_threads, whole_lines};
 
 /// With more vectors, a tiled product wins despite its idle lanes or its packing.
 const MAX_VECTORS: usize = 4;
@@ -47,20 +45,23 @@ impl Dots {
         let parts = useful_threads(lines * k * (vectors.lines + 4) / isa.lanes(), threads).min(lines);
         Some(Dots { shape: shape.clone(), isa, matrix, vectors, parts })
     }
+}
 
-    fn part_scratch_len(&self) -> usize {
-        if self.vectors.step == 1 { 0 } else { whole_lines(self.vectors.lines * self.shape.k) }
+impl Plan for Dots {
+    fn schedule(&self) -> Schedule {
+        let part_scratch = if self.vectors.step == 1 { 0 } else { whole_lines(self.vectors.lines * self.shape.k) };
+        Schedule { parts: self.parts, part_scratch, terms: 1, finishes_late: true }
     }
 
-    unsafe fn run_part(&self, call: &Call, index: usize) {
+    unsafe fn run_part(&self, call: &Call, part: &mut Part) {
         let (Dots { matrix, vectors, .. }, depth) = (self, self.shape.k);
         let strip = STRIP_FLOATS.div_ceil(depth).next_multiple_of(Tile::DOTS.rows);
-        let all = part(self.shape.products() * matrix.lines, self.parts, index);
+        let all = share(self.shape.products() * matrix.lines, self.parts, part.index);
         for product in all.start / matrix.lines..all.end.div_ceil(matrix.lines) {
             let operands = self.shape.matrices(call.operands, product);
             let (mut first_vector, mut vector_stride) = (operands[vectors.operand], vectors.line_stride);
             if vectors.step != 1 {
-                let copy = call.scratch.wrapping_add(index * self.part_scratch_len());
+                let copy = part.scratch;
                 let (strides, columns) = ([vectors.step, vector_stride], vectors.lines);
                 let pack = Pack { from: first_vector, strides, rows: depth, columns, to: copy, width: 1, panel: depth };
                 // SAFETY: this part's scratch holds the vectors.
@@ -86,20 +87,6 @@ impl Dots {
                     unsafe { self.isa.execute(&product) };
                 }
             }
-        }
-    }
-}
-
-impl Plan for Dots {
-    fn scratch_len(&self) -> usize {
-        self.parts * self.part_scratch_len()
-    }
-
-    unsafe fn run(&self, team: &mut Team, call: &Call) {
-        // SAFETY: parts have their own lines and scratch.
-        unsafe {
-            team.share(self.parts, &|part, _| self.run_part(call, part));
-            call.finish(team, 0, 1);
         }
     }
 }

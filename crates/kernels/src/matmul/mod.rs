@@ -3,7 +3,7 @@
 mod blocked;
 mod dots;
 
-use crate::plan::{Checked, Plan};
+use crate::plan::{Plan, checked};
 use crate::split::volume;
 use crate::{Isa, Kernel, MatMulSpec};
 
@@ -20,7 +20,7 @@ pub fn matmul(spec: &MatMulSpec, isa: Isa, threads: usize) -> Box<dyn Kernel> {
     let operand_lens = vec![span(&spec.lhs_strides, [spec.m, spec.k]), span(&spec.rhs_strides, [spec.k, spec.n])];
     let output_len = volume(spec.batch.iter().copied().chain([spec.m, spec.n]));
     assert_ne!(spec.k, 0, "the contraction is not empty");
-    Box::new(Checked { operand_lens, output_len, plan: plan(spec, isa, threads) })
+    checked(operand_lens, output_len, plan(spec, isa, threads))
 }
 
 pub fn plan(spec: &MatMulSpec, isa: Isa, threads: usize) -> Box<dyn Plan> {

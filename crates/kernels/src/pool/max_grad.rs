@@ -4,11 +4,10 @@
 use std::array::from_fn;
 
 use fearless_simd::prelude::*;
-use ringstep_threads::Team;
 
 use crate::machine::{Machine, Routine, cover};
-use crate::plan::{Call, Plan};
-use crate::split::{part, useful_threads, volume};
+use crate::plan::{Call, Part, Plan, Schedule};
+use crate::split::{share, useful_threads, volume};
 use crate::{Isa, PoolSpec, Window};
 
 #[derive(Debug)]
@@ -51,48 +50,46 @@ impl MaxGrad {
 }
 
 impl Plan for MaxGrad {
-    fn scratch_len(&self) -> usize {
-        0
+    fn schedule(&self) -> Schedule {
+        Schedule { parts: self.parts, part_scratch: 0, terms: 1, finishes_late: false }
     }
 
-    unsafe fn run(&self, team: &mut Team, call: &Call) {
+    unsafe fn run_part(&self, call: &Call, part: &mut Part) {
         let PoolSpec { batch, input, output, channels, window, .. } = self.spec;
         let (image_len, windows_len) = (input[0] * self.strides[0], volume(output) * channels);
-        team.share(self.parts, &|index, member| {
-            let mut finisher = call.finisher(member, false);
-            for image in part(batch, self.parts, index) {
-                let (start, mut cleared, mut finished) = (image * image_len, 0, 0);
-                let out = call.output.wrapping_add(start);
-                for line in 0..output[0] * output[1] {
-                    // In a flat image, lines are cleared just before their first window and finished after their last.
-                    let offset = |row: usize| row.saturating_sub(window.padding[1]).min(input[1]) * self.strides[1];
-                    let (mut needed, mut done) = (image_len, 0);
-                    if (input[0], output[0]) == (1, 1) && line + 1 < output[1] {
-                        done = offset((line + 1) * window.strides[1]);
-                        needed =
-                            offset(line * window.strides[1] + (window.size[1] - 1) * window.dilations[1] + 1).max(done);
-                    } else if line + 1 == output[0] * output[1] {
-                        done = image_len;
-                    }
-                    let routine = Line {
-                        plan: self,
-                        position: [line / output[1], line % output[1]],
-                        input: call.operands[0].wrapping_add(start),
-                        gradient: call.operands[1].wrapping_add(image * windows_len + line * output[2] * channels),
-                        out,
-                    };
-                    // SAFETY: the image belongs to this part, and no later window reaches below `done`.
-                    unsafe {
-                        if !self.tiles {
-                            out.add(cleared).write_bytes(0, needed - cleared);
-                        }
-                        self.isa.execute(&routine);
-                        finisher.add(start + finished..start + done);
-                    }
-                    (cleared, finished) = (needed, done);
+
+        for image in share(batch, self.parts, part.index) {
+            let (start, mut cleared, mut finished) = (image * image_len, 0, 0);
+            let out = call.output.wrapping_add(start);
+            for line in 0..output[0] * output[1] {
+                // In a flat image, lines are cleared just before their first window and finished after their last.
+                let offset = |row: usize| row.saturating_sub(window.padding[1]).min(input[1]) * self.strides[1];
+                let (mut needed, mut done) = (image_len, 0);
+                if (input[0], output[0]) == (1, 1) && line + 1 < output[1] {
+                    done = offset((line + 1) * window.strides[1]);
+                    needed =
+                        offset(line * window.strides[1] + (window.size[1] - 1) * window.dilations[1] + 1).max(done);
+                } else if line + 1 == output[0] * output[1] {
+                    done = image_len;
                 }
+                let routine = Line {
+                    plan: self,
+                    position: [line / output[1], line % output[1]],
+                    input: call.operands[0].wrapping_add(start),
+                    gradient: call.operands[1].wrapping_add(image * windows_len + line * output[2] * channels),
+                    out,
+                };
+                // SAFETY: the image belongs to this part, and no later window reaches below `done`.
+                unsafe {
+                    if !self.tiles {
+                        out.add(cleared).write_bytes(0, needed - cleared);
+                    }
+                    self.isa.execute(&routine);
+                    part.finisher.add(start + finished..start + done);
+                }
+                (cleared, finished) = (needed, done);
             }
-        });
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 mod max_grad;
 
 use crate::channelwise::{Channelwise, Combine};
-use crate::plan::{Checked, Plan};
+use crate::plan::{Plan, checked};
 use crate::stencil::{Geometry, Target};
 use crate::{Isa, Kernel, PoolPass, PoolSpec};
 
@@ -24,5 +24,5 @@ pub fn pool(spec: &PoolSpec, isa: Isa, threads: usize) -> Box<dyn Kernel> {
             (vec![input_len, output_len], input_len, Box::new(max_grad::MaxGrad::new(spec, isa, threads)))
         }
     };
-    Box::new(Checked { operand_lens, output_len, plan })
+    checked(operand_lens, output_len, plan)
 }

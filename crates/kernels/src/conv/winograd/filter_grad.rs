@@ -4,15 +4,13 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use ringstep_threads::Team;
-
 use super::Layout;
 use super::tiles::{Convert, Image, POINTS, Planes, Spread};
 use super::transform::{FilterAdjoint, Input, OutputAdjoint};
 use crate::conv::choose_grid;
-use crate::plan::{Call, Carver, Plan};
+use crate::plan::{Call, Carver, Part, Plan, Schedule};
 use crate::product::{Left, Product, Right, Rows, Tile};
-use crate::split::{aligned_part, chunks, even_size, part, useful_threads};
+use crate::split::{aligned_share, chunks, even_size, share, useful_threads};
 
 /// A chunk is the depth of each product, and at less, loading and storing the sums shows.
 const MAX_CHUNK: usize = 96;
@@ -56,14 +54,6 @@ impl FilterGrad {
         }
     }
 
-    fn part_scratch_len(&self) -> usize {
-        Carver::measure(|scratch| self.buffers(scratch))
-    }
-
-    fn terms_offset(&self) -> usize {
-        self.grid[0] * self.grid[1] * self.part_scratch_len()
-    }
-
     unsafe fn multiply(&self, tiles: &Range<usize>, columns: usize, accumulate: bool, buffers: &Buffers) {
         let Buffers { sums, input, gradient, .. } = buffers;
         for point in 0..POINTS {
@@ -81,20 +71,33 @@ impl FilterGrad {
             unsafe { self.layout.isa.execute(&product) };
         }
     }
+}
 
-    unsafe fn run_part(&self, call: &Call, index: usize) {
+impl Plan for FilterGrad {
+    fn schedule(&self) -> Schedule {
+        Schedule {
+            parts: self.grid[0] * self.grid[1],
+            part_scratch: Carver::measure(|scratch| self.buffers(scratch)),
+            terms: self.grid[0],
+            finishes_late: true,
+        }
+    }
+
+    unsafe fn run_part(&self, call: &Call, part: &mut Part) {
         let FilterGrad { layout: Layout { ref source, ref target, narrow_isa, .. }, grid, .. } = *self;
-        let buffers = self.buffers(&mut Carver::new(call.scratch.wrapping_add(index * self.part_scratch_len())));
-        let columns = aligned_part(target.channels, self.tile.columns, grid[1], index % grid[1]);
+        let buffers = self.buffers(&mut Carver::new(part.scratch));
+        let columns = aligned_share(target.channels, self.tile.columns, grid[1], part.index % grid[1]);
         let (data, outside) = ([call.operands[0], call.operands[1].wrapping_add(columns.start)], buffers.zeros);
         let input = Image { tiling: source, data: data[0].cast_mut(), channels: source.channels, outside };
         let gradient = Image { tiling: target, data: data[1].cast_mut(), channels: columns.len(), outside };
-        let term = call.term(self.terms_offset(), index / grid[1]).wrapping_add(columns.start);
+        let term = call.term(part.index / grid[1]).wrapping_add(columns.start);
         let taps = Planes { data: term, pitch: target.channels, stride: source.channels * target.channels };
         // SAFETY: these columns of this term belong to this part, as do the buffers. The images are only read.
         unsafe {
             outside.write_bytes(0, input.channels.max(gradient.channels));
-            for (count, tiles) in chunks(part(self.layout.tiles(), grid[0], index / grid[1]), self.chunk).enumerate() {
+            for (count, tiles) in
+                chunks(share(self.layout.tiles(), grid[0], part.index / grid[1]), self.chunk).enumerate()
+            {
                 narrow_isa.execute(&Spread::<Input>::new(input, &tiles, buffers.input));
                 narrow_isa.execute(&Spread::<OutputAdjoint>::new(gradient, &tiles, buffers.gradient));
                 self.multiply(&tiles, columns.len(), count > 0, &buffers);
@@ -103,20 +106,6 @@ impl FilterGrad {
                 let [from, to] = [buffers.sums, taps].map(|planes| planes.shifted(row * planes.pitch));
                 narrow_isa.execute(&Convert::<FilterAdjoint> { from, to, len: columns.len(), transform: PhantomData });
             }
-        }
-    }
-}
-
-impl Plan for FilterGrad {
-    fn scratch_len(&self) -> usize {
-        self.terms_offset() + (self.grid[0] - 1) * self.layout.spec.filter_len()
-    }
-
-    unsafe fn run(&self, team: &mut Team, call: &Call) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            team.share(self.grid[0] * self.grid[1], &|part, _| self.run_part(call, part));
-            call.finish(team, self.terms_offset(), self.grid[0]);
         }
     }
 }

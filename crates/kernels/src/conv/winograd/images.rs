@@ -4,17 +4,15 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use ringstep_threads::Team;
-
 use super::Layout;
 use super::tiles::{Collect, Convert, Image, KeepBlank, POINTS, Planes, Spread};
 use super::transform::{Filter, Input, InputAdjoint, Output, OutputAdjoint, SIDE};
 use crate::ConvPass;
 use crate::conv::choose_grid;
 use crate::pack::Pack;
-use crate::plan::{Call, Carver, Plan};
+use crate::plan::{Call, Carver, Part, Plan, Schedule};
 use crate::product::{Left, Product, Right, Rows, Tile};
-use crate::split::{L2_FLOATS, aligned_part, chunks, even_size, useful_threads};
+use crate::split::{L2_FLOATS, aligned_share, chunks, even_size, useful_threads};
 
 /// Rows of a panel of the filter that are transformed at once, so that their nine taps stay in L1.
 const FILTER_ROWS: usize = 16;
@@ -77,15 +75,6 @@ impl Images {
         }
     }
 
-    fn part_scratch_len(&self) -> usize {
-        Carver::measure(|scratch| self.buffers(scratch))
-    }
-
-    /// Whether a pixel's channels are computed at different times, so that the epilogue has to wait.
-    fn splits_channels(&self) -> bool {
-        self.block_columns < self.layout.target.channels
-    }
-
     /// Fills each plane of the filter with packed panels for `columns`.
     unsafe fn transform_filter(&self, filter: *const f32, columns: Range<usize>, buffers: &Buffers) {
         let Layout { spec, isa, .. } = self.layout;
@@ -130,18 +119,28 @@ impl Images {
             unsafe { self.layout.isa.execute(&product) };
         }
     }
+}
 
-    unsafe fn run_part(&self, call: &Call, index: usize, member: usize) {
+impl Plan for Images {
+    fn schedule(&self) -> Schedule {
+        Schedule {
+            parts: self.grid[0] * self.grid[1],
+            part_scratch: Carver::measure(|scratch| self.buffers(scratch)),
+            terms: 1,
+            finishes_late: self.block_columns < self.layout.target.channels,
+        }
+    }
+
+    unsafe fn run_part(&self, call: &Call, part: &mut Part) {
         let Images { layout: Layout { source: ref from, target: ref to, narrow_isa, images, .. }, grid, band, .. } =
             *self;
-        let buffers = self.buffers(&mut Carver::new(call.scratch.wrapping_add(index * self.part_scratch_len())));
+        let buffers = self.buffers(&mut Carver::new(part.scratch));
         let source =
             Image { tiling: from, data: call.operands[0].cast_mut(), channels: from.channels, outside: buffers.zeros };
         let is_forward = self.layout.spec.pass == ConvPass::Forward;
-        let (rows, row_tiles) = (aligned_part(images * to.tiles[0], band, grid[0], index / grid[1]), to.tiles[1]);
+        let (rows, row_tiles) = (aligned_share(images * to.tiles[0], band, grid[0], part.index / grid[1]), to.tiles[1]);
         let all_tiles = rows.start * row_tiles..rows.end * row_tiles;
-        let all_columns = aligned_part(to.channels, self.tile.columns, grid[1], index % grid[1]);
-        let mut finisher = call.finisher(member, self.splits_channels());
+        let all_columns = aligned_share(to.channels, self.tile.columns, grid[1], part.index % grid[1]);
         // SAFETY: these channels of these rows belong to this part, as do the buffers. The source is only read.
         unsafe {
             buffers.zeros.write_bytes(0, from.channels);
@@ -171,24 +170,8 @@ impl Images {
                         target.clear(std::mem::replace(&mut cleared, reached)..reached);
                         narrow_isa.execute(&Collect(Spread::<InputAdjoint>::new(target, &tiles, buffers.target)));
                     }
-                    finisher.add(finished[0] * to.channels..finished[1] * to.channels);
+                    part.finisher.add(finished[0] * to.channels..finished[1] * to.channels);
                 }
-            }
-        }
-    }
-}
-
-impl Plan for Images {
-    fn scratch_len(&self) -> usize {
-        self.grid[0] * self.grid[1] * self.part_scratch_len()
-    }
-
-    unsafe fn run(&self, team: &mut Team, call: &Call) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            team.share(self.grid[0] * self.grid[1], &|part, member| self.run_part(call, part, member));
-            if self.splits_channels() {
-                call.finish(team, 0, 1);
             }
         }
     }
