@@ -1,6 +1,6 @@
 //! Tuned float32 matrix products, convolutions and pooling.
 //!
-//! [`matmul`], [`conv`] and [`pool`] choose an algorithm by shape and return a [`Kernel`]. A kernel gives the same bits
+//! [`matmul()`], [`conv()`] and [`pool()`] choose an algorithm by shape and return a [`Kernel`]. It gives the same bits
 //! on every run, because its work is cut into fixed parts when it is planned.
 //!
 //! Inside, there are two layers. *Routines* are short loops over vectors, written once and compiled for each
