@@ -161,7 +161,8 @@ impl<'b> Expr<'b> {
     /// The matrix product over the last two axes. The others broadcast.
     pub fn dot(self, rhs: Self) -> Result<Self> {
         let (left, right) = (self.shape(), rhs.shape());
-        ensure!(left.rank() >= 2 && right.rank() >= 2, "cannot multiply the shapes {left} and {right} as matrices");
+        let fits = matches!((&left[..], &right[..]), ([.., _, columns], [.., rows, _]) if columns == rows);
+        ensure!(fits, "cannot multiply the shapes {left} and {right} as matrices");
         let last = left.rank() - 1;
         if right.rank() == 2 && last > 1 {
             let [rows, depth, _] = left.around(last);

@@ -71,6 +71,7 @@ pub(super) fn as_indices(indices: Expr<'_>) -> Result<Expr<'_>> {
 
 /// Whether each index is in `0..limit`.
 pub(super) fn is_below(indices: Expr<'_>, limit: usize) -> Expr<'_> {
+    let limit = if indices.dtype() == DType::I32 { limit.min(1 << 31) } else { limit };
     indices.greater_equal(0.0) & indices.less_equal(limit as f64 - 1.0)
 }
 

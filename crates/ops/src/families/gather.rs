@@ -3,7 +3,7 @@
 use ringstep_ir::{BinaryOp, Expr, Indexing, Type};
 use ringstep_tensor::{DType, Result, Shape, Tensor, ensure};
 
-use super::common::{alike, along, as_indices, axis_in, expect_rank, natural};
+use super::common::{alike, along, as_indices, axis_in, expect_rank, is_below, natural};
 use super::math::divisor;
 use crate::Lowering;
 use crate::registry::Registry;
@@ -25,8 +25,7 @@ pub(super) fn declare(ops: &mut Registry) {
          Tparams: type, Tindices: type, Taxis: type}",
         |cx| {
             let (table, axis) = (cx.input(0)?, cx.int(2)?);
-            // With batch axes, TensorFlow reads axis 0 as the first one after them.
-            gather(cx, table, (axis != 0).then_some(axis))
+            gather(cx, table, Some(axis))
         },
     );
     ops.op(
@@ -75,20 +74,17 @@ fn gather<'b>(cx: &mut Lowering<'_, 'b>, table: Expr<'b>, axis: Option<i64>) -> 
     cx.output(table.gather(indices, Indexing { axis, batch })?)
 }
 
-/// The value of a segment that has no elements.
-fn empty_segment(op: BinaryOp, dtype: DType) -> f64 {
-    let largest = match dtype {
+/// The value of a segment that has no elements: that of an empty fold, but finite.
+fn empty_segment(like: Expr<'_>, op: BinaryOp) -> Result<Expr<'_>> {
+    let identity = like.builder().zeros(&Type::new(like.dtype(), [0]))?.reduce_all(op)?;
+    let largest = match like.dtype() {
         DType::F16 => 65504.0,
         DType::BF16 => f32::from_bits(0x7f7f_0000).into(),
         DType::F32 => f32::MAX.into(),
-        _ => f64::MAX,
+        DType::F64 => f64::MAX,
+        _ => return Ok(identity),
     };
-    match op {
-        BinaryOp::Mul => 1.0,
-        BinaryOp::Max => -largest,
-        BinaryOp::Min => largest,
-        _ => 0.0,
-    }
+    Ok(identity.max(-largest).min(largest))
 }
 
 fn unsorted_segments(cx: &mut Lowering, op: BinaryOp) -> Result<()> {
@@ -97,9 +93,8 @@ fn unsorted_segments(cx: &mut Lowering, op: BinaryOp) -> Result<()> {
     ensure!(shape.starts_with(&ids.shape()), "segment ids of shape {} do not fit data of shape {shape}", ids.shape());
     // A negative id drops its row.
     let message = format_args!("the segment id {{}} is out of range: it must be below {count}");
-    cx.check(ids.less(count as f64), ids, message)?;
-    let empty =
-        data.literal(empty_segment(op, data.dtype())).broadcast_to([&[count], &shape[ids.rank()..]].concat())?;
+    cx.check(ids.less(0.0) | is_below(ids, count), ids, message)?;
+    let empty = empty_segment(data, op)?.broadcast_to([&[count], &shape[ids.rank()..]].concat())?;
     cx.output(empty.scatter(ids, data, ROWS, Some(op))?)
 }
 
@@ -140,6 +135,7 @@ fn one_hot(cx: &mut Lowering) -> Result<()> {
     let ([indices, _, on, off], depth) = (cx.inputs()?, natural(cx.int(1)?, "depth")?);
     expect_rank(on, 0, "on_value")?;
     expect_rank(off, 0, "off_value")?;
+    ensure!(i32::try_from(depth).is_ok(), "depth cannot be {depth}");
     let axis = axis_in(cx.attr("axis")?, indices.rank() + 1)?;
     // Narrowed before they meet the classes, as only 32-bit comparisons are fast. Beyond the depth nothing matches.
     let indices = as_indices(indices)?.max(-1.0).min(depth as f64).cast(DType::I32).expand_dims(axis)?;

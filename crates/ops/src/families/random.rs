@@ -21,6 +21,15 @@ pub(super) fn declare(ops: &mut Registry) {
         "StatelessRandomGetKeyCounter(seed: Tseed) -> (key: uint64, counter: uint64) {Tseed: type = int64}",
         key_and_counter,
     );
+    ops.op("StatelessRandomGetAlg() -> (alg: int32)", |cx| cx.output_constant(PHILOX.into()));
+    ops.op(
+        "StatelessRandomGetKeyCounterAlg(seed: Tseed) -> (key: uint64, counter: uint64, alg: int32) \
+         {Tseed: type = int64}",
+        |cx| {
+            key_and_counter(cx)?;
+            cx.output_constant(PHILOX.into())
+        },
+    );
     alike!(ops, "(shape: Tshape, key: uint64, counter: uint64, alg: int32) -> (output: dtype) {dtype: type = float32, \
          Tshape: type = int32}", {
         StatelessRandomUniformV2 => |cx| draw(cx, Stream::keyed, uniform),

@@ -1,0 +1,10 @@
+"""The calls on which each op is compared with TensorFlow, by family."""
+
+from collections import defaultdict
+
+from . import arrays, elementwise, indexing, networks, state, sums
+
+CASES = defaultdict(list)
+for family in (arrays, elementwise, indexing, networks, state, sums):
+    for case in family.cases():
+        CASES[case.op].append(case)
