@@ -118,7 +118,7 @@ impl Train {
         saving.overwrite = self.overwrite;
         let model = self.compute.load()?;
         let mut trainer = model.trainer(&options)?;
-        let inputs: Vec<_> = [&self.data].into_iter().chain(&self.validation).map(PathBuf::as_path).collect();
+        let inputs: Vec<_> = [model.path(), &self.data].into_iter().chain(self.validation.as_deref()).collect();
         ringstep::check_output(&self.output, &inputs)?;
         model.check_save(&self.output, &saving).map_err(|error| match error.code() {
             Code::AlreadyExists => Error::new(error.code(), format!("{error} (--overwrite)")),

@@ -59,6 +59,16 @@ impl LabelSpec {
     }
 }
 
+/// Finds the number of the class with a name, or else of the only one that has it in another letter case.
+fn class_finder(classes: &[String]) -> impl Fn(&str) -> Option<i32> + use<> {
+    let exact: HashMap<_, _> = classes.iter().cloned().zip(0..).collect();
+    let mut folded = HashMap::new();
+    for (name, &number) in &exact {
+        folded.entry(name.to_lowercase()).and_modify(|only| *only = None).or_insert(Some(number));
+    }
+    move |name| exact.get(name).copied().or_else(|| *folded.get(&name.to_lowercase())?)
+}
+
 impl Dataset {
     /// The labels, and the class names that they stand for. `known` are the names that the model was trained on.
     pub(crate) fn labels(&self, spec: &LabelSpec, known: &[String], training: bool) -> Result<(Tensor, Vec<String>)> {
@@ -130,7 +140,8 @@ impl Dataset {
             texts.push(str::from_utf8(bytes).map_err(|_| error!(InvalidArgument, "{} is not UTF-8", place(at)))?);
         }
         let met: BTreeSet<_> = texts.iter().copied().collect();
-        let is_new_task = training && !known.iter().any(|class| met.contains(&class[..]));
+        let find_known = class_finder(known);
+        let is_new_task = training && met.iter().all(|name| find_known(name).is_none());
         let mut classes = known.to_vec();
         if known.is_empty() || is_new_task {
             classes = met.into_iter().map(String::from).collect();
@@ -147,9 +158,9 @@ impl Dataset {
             );
         }
 
-        let numbers: HashMap<_, _> = classes.iter().map(String::as_str).zip(0..).collect();
+        let find = class_finder(&classes);
         let number = |(at, text): (usize, &&str)| {
-            numbers.get(text).copied().ok_or_else(|| {
+            find(text).ok_or_else(|| {
                 error!(InvalidArgument, "{} is {text:?}, but the model's classes are {}", place(at), listed(&classes))
             })
         };

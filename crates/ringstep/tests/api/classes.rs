@@ -39,6 +39,7 @@ fn a_saved_model_knows_its_classes_and_columns() {
     let mut cells = named_cells(3);
     for row in &mut cells {
         row.reverse();
+        row[0].make_ascii_uppercase();
         row.push("a remark".into());
     }
     assert_eq!(model.evaluate(&table(&cells), &options).unwrap(), expected);
