@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use ringstep::{Code, Dataset, Device, LoadOptions, Loss, Model, Objective, PlanReport, Result};
+use ringstep::{Code, Dataset, DeviceKind, LoadOptions, Loss, Model, Objective, PlanReport, Result};
 
 use crate::console;
 
@@ -21,7 +21,7 @@ pub struct Compute {
     threads: Option<NonZeroUsize>,
     /// The kind of hardware
     #[arg(long, value_name = "cpu|gpu", default_value = "cpu", help_heading = "Computing")]
-    device: Device,
+    device: DeviceKind,
     /// Print the compiled plans to standard error at the end
     #[arg(long, help_heading = "Computing")]
     explain: bool,

@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 
 use ringstep_format::proto::attr_value::{ListValue, Value};
-use ringstep_format::proto::{AttrValue, NameAttrList};
+use ringstep_format::proto::{AttrValue, NameAttrList, TensorProto, TensorShapeProto};
 use ringstep_tensor::{Context, DType, PartialShape, Result, Tensor, bail, error};
 
 /// The value of one attribute.
@@ -104,6 +104,42 @@ impl Attr {
     }
 }
 
+impl Attr {
+    /// The stored form.
+    pub fn to_proto(&self) -> AttrValue {
+        let value = match self {
+            Self::Int(value) => Value::I(*value),
+            Self::Float(value) => Value::F(*value),
+            Self::Bool(value) => Value::B(*value),
+            Self::String(value) => Value::S(value.clone()),
+            Self::Type(dtype) => Value::Type(*dtype as i32),
+            Self::Shape(shape) => Value::Shape(TensorShapeProto::from_partial(shape)),
+            Self::Tensor(tensor) => Value::Tensor(TensorProto::from_tensor(tensor)),
+            Self::Function(FunctionRef { name, attrs }) => {
+                Value::Func(NameAttrList { name: name.clone(), attr: attrs.to_proto() })
+            }
+            Self::List(items) => {
+                let mut list = ListValue::default();
+                for item in items.iter().filter_map(|item| item.to_proto().value) {
+                    match item {
+                        Value::I(value) => list.i.push(value),
+                        Value::F(value) => list.f.push(value),
+                        Value::B(value) => list.b.push(value),
+                        Value::S(value) => list.s.push(value),
+                        Value::Type(value) => list.r#type.push(value),
+                        Value::Shape(value) => list.shape.push(value),
+                        Value::Tensor(value) => list.tensor.push(value),
+                        Value::Func(value) => list.func.push(value),
+                        Value::List(_) | Value::Placeholder(_) => {}
+                    }
+                }
+                Value::List(list)
+            }
+        };
+        AttrValue { value: Some(value) }
+    }
+}
+
 /// A Rust type that an attribute can be read as.
 pub trait FromAttr: Sized {
     /// The value, if the attribute is of this kind and in range.
@@ -152,6 +188,13 @@ impl<T: FromAttr> FromAttr for Vec<T> {
     }
 }
 
+impl<const RANK: usize> From<[usize; RANK]> for Attr {
+    /// A shape.
+    fn from(sizes: [usize; RANK]) -> Self {
+        Self::Shape(PartialShape(Some(sizes.map(Some).into())))
+    }
+}
+
 impl From<&str> for Attr {
     fn from(text: &str) -> Self {
         Self::String(text.into())
@@ -181,6 +224,11 @@ impl Attrs {
             attrs.set(name, Attr::from_proto(value, bindings).context(|| format!("attribute {name}"))?);
         }
         Ok(attrs)
+    }
+
+    /// The stored form.
+    pub fn to_proto(&self) -> std::collections::BTreeMap<String, AttrValue> {
+        self.0.iter().map(|(name, value)| (name.clone(), value.to_proto())).collect()
     }
 
     /// Adds or replaces one attribute.

@@ -214,6 +214,28 @@ impl OpSignature {
         Ok(Self { name: op.name.clone(), inputs: args(&op.input_arg)?, outputs: args(&op.output_arg)?, attrs })
     }
 
+    /// The stored form.
+    pub fn to_proto(&self) -> proto::OpDef {
+        let arg = |arg: &ArgDef| {
+            let (name, number_attr) = (arg.name.clone(), arg.length.clone().unwrap_or_default());
+            let stored = proto::ArgDef { name, number_attr, is_ref: arg.is_ref, ..proto::ArgDef::default() };
+            match arg.ty.clone() {
+                ArgType::Fixed(dtype) => proto::ArgDef { r#type: dtype as i32, ..stored },
+                ArgType::Attr(type_attr) => proto::ArgDef { type_attr, ..stored },
+                ArgType::List(type_list_attr) => proto::ArgDef { type_list_attr, ..stored },
+            }
+        };
+        let attr = |attr: &AttrDef| {
+            let kind = format!("{:?}", attr.kind).to_lowercase();
+            let r#type = if attr.is_list { format!("list({kind})") } else { kind };
+            let default_value = attr.default.as_ref().map(Attr::to_proto);
+            proto::AttrDef { name: attr.name.clone(), r#type, default_value, ..proto::AttrDef::default() }
+        };
+        let [input_arg, output_arg] = [&self.inputs, &self.outputs].map(|args| args.iter().map(arg).collect());
+        let attr = self.attrs.iter().map(attr).collect();
+        proto::OpDef { name: self.name.clone(), input_arg, output_arg, attr, ..proto::OpDef::default() }
+    }
+
     /// Adds defaults, and checks that every declared attribute is there and of its kind.
     pub fn complete(&self, attrs: &mut Attrs) -> Result<()> {
         for declared in &self.attrs {
@@ -222,6 +244,38 @@ impl OpSignature {
                 (None, Some(default)) => attrs.set(&declared.name, default.clone()),
                 (None, None) => bail!(NotFound, "the attribute {} has no value", declared.name),
             }
+        }
+        Ok(())
+    }
+
+    /// Sets the type and length attributes that inputs of these dtypes imply, unless they are set already.
+    pub fn infer(&self, attrs: &mut Attrs, mut inputs: &[DType]) -> Result<()> {
+        let known_length = |arg: &ArgDef, attrs: &Attrs| match (&arg.length, &arg.ty) {
+            (Some(name), _) => attrs.get::<usize>(name).ok(),
+            (_, ArgType::List(name)) => attrs.get::<Vec<DType>>(name).ok().map(|dtypes| dtypes.len()),
+            _ => Some(1),
+        };
+        // The lists of unknown length share what the other arguments leave over.
+        let known: Vec<_> = self.inputs.iter().filter_map(|arg| known_length(arg, attrs)).collect();
+        let spare = inputs.len().saturating_sub(known.iter().fold(0, |sum, &length| length.saturating_add(sum)));
+        let each = spare.checked_div(self.inputs.len() - known.len()).unwrap_or(0);
+        for arg in &self.inputs {
+            let Some((own, rest)) = inputs.split_at_checked(known_length(arg, attrs).unwrap_or(each)) else {
+                bail!(InvalidArgument, "the input {} is missing", arg.name);
+            };
+            let implied = match &arg.ty {
+                ArgType::Attr(name) => own.first().map(|&dtype| (name, Attr::from(dtype))),
+                ArgType::List(name) => Some((name, own.to_vec().into())),
+                ArgType::Fixed(_) => None,
+            };
+            for (name, value) in
+                implied.into_iter().chain(arg.length.iter().map(|name| (name, Attr::Int(own.len() as i64))))
+            {
+                if attrs.find(name).is_none() {
+                    attrs.set(name, value);
+                }
+            }
+            inputs = rest;
         }
         Ok(())
     }

@@ -4,6 +4,7 @@
 //! at hand, [`Region::trace`] lowers as much of it as it can into one graph of primitives.
 
 mod attr;
+mod compose;
 mod declaration;
 mod families;
 mod library;
@@ -12,15 +13,18 @@ mod lowering;
 mod program;
 mod region;
 mod registry;
+mod segments;
 mod trace;
 mod variable;
 
 pub use attr::{Attr, Attrs, FromAttr, FunctionRef};
+pub use compose::GraphBuilder;
 pub use declaration::{ArgDef, ArgType, AttrDef, AttrKind, OpSignature};
 pub use library::{Library, MAX_CALL_DEPTH};
 pub use link::Endpoint;
 pub use lowering::Lowering;
-pub use program::{Instruction, Program, Slot};
+pub use program::{Instruction, Program, Site, Slot};
 pub use region::{Compiled, Place, Region, Source};
 pub use registry::{Kernel, OpDef};
+pub use segments::Segment;
 pub use variable::Variable;

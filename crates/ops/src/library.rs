@@ -23,15 +23,9 @@ pub struct Library {
 }
 
 impl Library {
-    /// The library of a graph.
-    pub fn of(graph: &GraphDef) -> Result<Self> {
-        let library = Self::default();
-        graph
-            .library
-            .iter()
-            .flat_map(|stored| &stored.function)
-            .try_for_each(|function| library.add(function.clone()))?;
-        Ok(library)
+    /// Adds the functions of a graph.
+    pub fn add_all(&self, graph: &GraphDef) -> Result<()> {
+        graph.library.iter().flat_map(|stored| &stored.function).try_for_each(|function| self.add(function.clone()))
     }
 
     /// Adds a function. Adding the same one again changes nothing.

@@ -4,12 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 use ringstep_format::proto::{FunctionDef, GraphDef, NodeDef};
 use ringstep_tensor::{Context, DType, Result, bail, ensure, error};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{ArgDef, Attrs, FunctionRef, Library, OpDef, OpSignature, Program, Slot};
+use crate::{ArgDef, Attrs, FunctionRef, Library, OpDef, OpSignature, Program, Site, Slot};
 
 /// One output of one node of a graph.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -42,6 +43,7 @@ impl fmt::Display for Endpoint {
 struct Linked {
     slots: Vec<Slot>,
     arguments: Vec<(String, Range<usize>)>,
+    done: Option<Slot>,
 }
 
 impl Linked {
@@ -51,7 +53,7 @@ impl Linked {
             let end = start + arg.dtypes(attrs)?.len();
             arguments.push((arg.name.clone(), std::mem::replace(&mut start, end)..end));
         }
-        Ok(Self { slots, arguments })
+        Ok(Self { slots, arguments, done: None })
     }
 
     /// All of an argument's slots, or the one with this index.
@@ -172,7 +174,10 @@ impl<'a> Body<'a> {
             let in_order = node.input[data..].iter().all(|input| input.starts_with('^'));
             ensure!(in_order, "{} has a data input after a control input", origin(node));
             let inputs = resolve_all(&mut node.input[..data].iter().cloned(), &linked).context(|| origin(node))?;
-            linked[position] = linker.link(node, &inputs)?;
+            // A control input that was not linked is fed or is an argument, and so is there from the start.
+            let done = |input: &String| linked[*self.index.get(input.trim_start_matches('^'))?].done;
+            let after: Vec<_> = node.input[data..].iter().filter_map(done).collect();
+            linked[position] = linker.link(node, &inputs, &after)?;
         }
         resolve_all(&mut { results }, &linked)
     }
@@ -228,7 +233,7 @@ fn origin(node: &NodeDef) -> String {
 }
 
 fn check_results(program: &Program, results: &[Slot], declared: &[DType]) -> Result<()> {
-    let found: Vec<_> = results.iter().map(|&slot| program.dtypes()[slot]).collect();
+    let found = program.dtypes_of(results);
     ensure!(found == declared, "the function returns {found:?} where {declared:?} is declared");
     Ok(())
 }
@@ -241,24 +246,29 @@ struct Linker<'a> {
 }
 
 impl Linker<'_> {
-    fn link(&mut self, node: &NodeDef, inputs: &[Slot]) -> Result<Linked> {
+    fn link(&mut self, node: &NodeDef, inputs: &[Slot], after: &[Slot]) -> Result<Linked> {
         let origin = origin(node);
         let mut attrs = Attrs::from_proto(&node.attr, self.bindings).context(|| &origin)?;
+        // Placement is soft: a device that does not exist here, however it is spelt, means the caller's.
+        let device = node.device.parse().ok().filter(|_| !node.device.is_empty()).map(Arc::new);
+        let site = Site { device, after: after.into(), ..Site::named(&origin) };
         let (signature, callee) = match OpDef::find(&node.op) {
             Some(op) if matches!(op.name(), "PartitionedCall" | "StatefulPartitionedCall") => {
                 (op.signature(), attrs.get("f").context(|| &origin)?)
             }
             Some(op) => {
-                let slots = self.program.push_op(origin.as_str().into(), op, attrs, inputs).context(|| &origin)?;
-                let pushed = self.program.instructions().last().map(|instruction| instruction.attrs.clone());
-                return Linked::new(slots.collect(), &op.signature().outputs, &pushed.unwrap_or_default());
+                let pushed = self.program.push_op(site, op, attrs, inputs).context(|| &origin)?;
+                let linked = Linked::new(pushed.outputs.clone().collect(), &op.signature().outputs, &pushed.attrs)?;
+                return Ok(Linked { done: Some(pushed.done()), ..linked });
             }
-            None => (&self.library.signature(&node.op)?, FunctionRef { name: node.op.clone(), attrs: attrs.clone() }),
+            None => (&self.library.signature(&node.op)?, FunctionRef::named(&node.op)),
         };
+        signature.infer(&mut attrs, &self.program.dtypes_of(inputs)).context(|| &origin)?;
+        let callee = if callee.name == node.op { FunctionRef { attrs: attrs.clone(), ..callee } } else { callee };
         signature.complete(&mut attrs).context(|| &origin)?;
         let callee = self.library.instantiate_at(&callee, self.depth)?;
-        let results = self.program.inline(&callee, inputs).context(|| &origin)?;
+        let (results, done) = self.program.inline_at(site, &callee, inputs).context(|| &origin)?;
         check_results(&self.program, &results, &signature.output_dtypes(&attrs)?).context(|| &origin)?;
-        Linked::new(results, &signature.outputs, &attrs)
+        Ok(Linked { done: Some(done), ..Linked::new(results, &signature.outputs, &attrs)? })
     }
 }

@@ -89,7 +89,7 @@ impl<'b> Lowering<'_, 'b> {
 
     /// Fails the run where `ok` is false. The last `{}` of the message stands for that element of `shown`.
     pub fn check(&self, ok: Expr<'b>, shown: Expr<'b>, message: impl std::fmt::Display) -> Result<()> {
-        let place = if ok.known()?.is_some() { String::new() } else { format!("{}: ", self.instruction.origin) };
+        let place = if ok.known()?.is_some() { String::new() } else { format!("{}: ", self.instruction.site.origin) };
         self.builder().check(ok, shown, Code::InvalidArgument, format!("{place}{message}"))
     }
 

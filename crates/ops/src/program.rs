@@ -3,10 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ringstep_tensor::{Context, DType, Result, bail, ensure};
+use ringstep_tensor::{Context, DType, DeviceName, Result, bail, ensure};
 use smallvec::SmallVec;
 
-use crate::{Attrs, Kernel, Lowering, OpDef};
+use crate::{Attrs, Kernel, Lowering, OpDef, Segment, segments};
 
 /// The most instructions in a program, after its calls are inlined.
 const MAX_INSTRUCTIONS: usize = 1 << 22;
@@ -22,11 +22,31 @@ pub(crate) enum Operation {
     Custom(Arc<CustomLowering>),
 }
 
+/// Where an instruction stands, apart from what it computes.
+#[derive(Clone)]
+pub struct Site {
+    /// Where it came from, as messages put it.
+    pub origin: Arc<str>,
+    /// The device that it asks for. That only matters to what a device owns: variables, queues, collectives.
+    pub device: Option<Arc<DeviceName>>,
+    /// Its control inputs: slots that must have been defined before it runs.
+    pub after: SmallVec<[Slot; 2]>,
+    /// Whether it may wait for another thread or process.
+    pub may_wait: bool,
+}
+
+impl Site {
+    /// A site with no device and no control inputs.
+    pub fn named(origin: &str) -> Self {
+        Self { origin: origin.into(), device: None, after: SmallVec::new(), may_wait: false }
+    }
+}
+
 /// One op with its attributes, applied to slots.
 #[derive(Clone)]
 pub struct Instruction {
-    /// Where it came from, as messages put it.
-    pub origin: Arc<str>,
+    /// Where it stands.
+    pub site: Site,
     pub(crate) operation: Operation,
     /// Every declared attribute, and any annotations.
     pub attrs: Arc<Attrs>,
@@ -45,6 +65,19 @@ impl Instruction {
         }
     }
 
+    /// The slot that stands for its completion in control inputs. It holds no tensor.
+    pub fn done(&self) -> Slot {
+        self.outputs.end
+    }
+
+    pub(crate) fn needs(&self) -> impl Iterator<Item = Slot> {
+        self.inputs.iter().chain(&self.site.after).copied()
+    }
+
+    pub(crate) fn defines(&self) -> Range<Slot> {
+        self.outputs.start..self.done() + 1
+    }
+
     pub(crate) fn kernel(&self) -> Option<Kernel> {
         self.op().map(|op| op.kernel)
     }
@@ -59,6 +92,7 @@ pub struct Program {
     last_reader: Vec<usize>,
     input_count: usize,
     outputs: Vec<Slot>,
+    segments: Vec<Segment>,
     /// Inputs whose variables are differentiated by, so that all that depends on them must stay in one region.
     pub(crate) differentiated: Vec<Slot>,
 }
@@ -79,7 +113,8 @@ impl Program {
         op.signature().complete(&mut attrs).context(|| op.name())?;
         let mut program = Self::new(&op.signature().input_dtypes(&attrs)?);
         let inputs: Vec<_> = (0..program.input_count).collect();
-        let outputs = program.push_op(op.name().into(), op, attrs, &inputs).context(|| op.name())?;
+        let outputs =
+            program.push_op(Site::named(op.name()), op, attrs, &inputs).context(|| op.name())?.outputs.clone();
         program.set_outputs(outputs.collect());
         Ok(program)
     }
@@ -109,8 +144,22 @@ impl Program {
         self.last_reader[slot] > position
     }
 
+    /// The stretches that may run in any order that respects their needs; none if the listed order always works.
+    pub fn segments(&self) -> &[Segment] {
+        &self.segments
+    }
+
+    /// Whether running it may wait for another thread or process.
+    pub fn may_wait(&self) -> bool {
+        self.instructions.iter().any(|instruction| instruction.site.may_wait)
+    }
+
     /// Chooses the slots that the program returns. This completes it.
     pub fn set_outputs(&mut self, outputs: Vec<Slot>) {
+        self.segments = segments::arrange(&mut self.instructions, self.dtypes.len());
+        for (position, instruction) in self.instructions.iter().enumerate() {
+            instruction.needs().for_each(|slot| self.last_reader[slot] = position + 1);
+        }
         outputs.iter().for_each(|&slot| self.last_reader[slot] = usize::MAX);
         self.outputs = outputs;
     }
@@ -122,17 +171,22 @@ impl Program {
         self.differentiated = variables;
     }
 
-    fn push(&mut self, mut instruction: Instruction, outputs: &[DType]) -> Result<Range<Slot>> {
+    /// Appends an instruction, giving it fresh slots for outputs of these dtypes and for its completion.
+    fn push(&mut self, mut instruction: Instruction, outputs: &[DType]) -> Result<&Instruction> {
         if self.instructions.len() >= MAX_INSTRUCTIONS {
             bail!(ResourceExhausted, "the graph has more than {MAX_INSTRUCTIONS} nodes once its calls are inlined");
         }
-        instruction.inputs.iter().for_each(|&slot| self.last_reader[slot] = self.instructions.len() + 1);
-        let slots = self.dtypes.len()..self.dtypes.len() + outputs.len();
-        instruction.outputs = slots.clone();
-        self.dtypes.extend(outputs);
-        self.last_reader.resize(slots.end, 0);
+        instruction.needs().for_each(|slot| self.last_reader[slot] = self.instructions.len() + 1);
+        instruction.outputs = self.dtypes.len()..self.dtypes.len() + outputs.len();
+        self.dtypes.extend(outputs.iter().chain([&DType::Bool]));
+        self.last_reader.resize(self.dtypes.len(), 0);
         self.instructions.push(instruction);
-        Ok(slots)
+        Ok(&self.instructions[self.instructions.len() - 1])
+    }
+
+    /// The dtypes of some slots.
+    pub fn dtypes_of(&self, slots: &[Slot]) -> Vec<DType> {
+        slots.iter().map(|&slot| self.dtypes[slot]).collect()
     }
 
     fn check_inputs(&self, inputs: &[Slot], expected: &[DType]) -> Result<()> {
@@ -143,21 +197,23 @@ impl Program {
         Ok(())
     }
 
-    /// Appends an op, and returns the slots of its outputs.
+    /// Appends an op.
     pub fn push_op(
         &mut self,
-        origin: Arc<str>,
+        site: Site,
         op: &'static OpDef,
         mut attrs: Attrs,
         inputs: &[Slot],
-    ) -> Result<Range<Slot>> {
+    ) -> Result<&Instruction> {
         let signature = op.signature();
         signature.refuse_unknown(&attrs)?;
+        signature.infer(&mut attrs, &self.dtypes_of(inputs))?;
         signature.complete(&mut attrs)?;
         self.check_inputs(inputs, &signature.input_dtypes(&attrs)?)?;
         let outputs = signature.output_dtypes(&attrs)?;
+        let site = Site { may_wait: site.may_wait || matches!(op.kernel, Kernel::Waiting), ..site };
         let (operation, attrs) = (Operation::Op(op), attrs.into());
-        self.push(Instruction { origin, operation, attrs, inputs: inputs.into(), outputs: 0..0 }, &outputs)
+        self.push(Instruction { site, operation, attrs, inputs: inputs.into(), outputs: 0..0 }, &outputs)
     }
 
     /// Appends an instruction that `lower` turns into primitives, and returns the slots of its outputs.
@@ -168,23 +224,47 @@ impl Program {
         outputs: &[DType],
         lower: impl for<'a, 'b> Fn(&mut Lowering<'a, 'b>) -> Result<()> + Send + Sync + 'static,
     ) -> Result<Range<Slot>> {
-        let (origin, operation) = (origin.into(), Operation::Custom(Arc::new(lower)));
-        self.push(
-            Instruction { origin, operation, attrs: Arc::default(), inputs: inputs.into(), outputs: 0..0 },
-            outputs,
-        )
+        let (site, operation) = (Site::named(origin), Operation::Custom(Arc::new(lower)));
+        let instruction = Instruction { site, operation, attrs: Arc::default(), inputs: inputs.into(), outputs: 0..0 };
+        Ok(self.push(instruction, outputs)?.outputs.clone())
     }
 
     /// Appends a copy of `callee` that takes `arguments`, and returns the slots of its results.
     pub fn inline(&mut self, callee: &Self, arguments: &[Slot]) -> Result<Vec<Slot>> {
+        Ok(self.inline_at(Site::named("the call"), callee, arguments)?.0)
+    }
+
+    /// Inlines a call, and returns its results and its completion. Both wait for all of the callee's effects.
+    pub(crate) fn inline_at(&mut self, site: Site, callee: &Self, arguments: &[Slot]) -> Result<(Vec<Slot>, Slot)> {
         self.check_inputs(arguments, callee.input_dtypes())?;
         let mut slots = arguments.to_vec();
-        for instruction in &callee.instructions {
-            let inputs = instruction.inputs.iter().map(|&slot| slots[slot]).collect();
-            let outputs = &callee.dtypes[instruction.outputs.clone()];
-            slots.extend(self.push(Instruction { inputs, ..instruction.clone() }, outputs)?);
+        slots.resize(callee.dtypes.len(), 0);
+        let mut effects = Vec::new();
+        for original in &callee.instructions {
+            let mut copy = original.clone();
+            copy.inputs.iter_mut().chain(&mut copy.site.after).for_each(|slot| *slot = slots[*slot]);
+            if original.needs().all(|slot| slot < callee.input_count) {
+                copy.site.after.extend_from_slice(&site.after);
+            }
+            copy.site.device = match (&copy.site.device, &site.device) {
+                (Some(own), Some(caller)) => Some(own.or(caller).into()),
+                (own, caller) => own.clone().or(caller.clone()),
+            };
+            let copy = self.push(copy, &callee.dtypes[original.outputs.clone()])?;
+            original.defines().zip(copy.defines()).for_each(|(from, to)| slots[from] = to);
+            effects.extend(original.defines().all(|slot| callee.last_reader[slot] == 0).then_some(copy.done()));
         }
-        Ok(callee.outputs.iter().map(|&slot| slots[slot]).collect())
+        let mut results: Vec<_> = callee.outputs.iter().map(|&slot| slots[slot]).collect();
+        let builtin = |name| OpDef::find(name).expect("it is always declared");
+        let (has_effects, after) = (!effects.is_empty(), effects.into_iter().chain(results.iter().copied()));
+        let exit = Site { after: after.chain(site.after.iter().copied()).collect(), ..site.clone() };
+        let done = self.push_op(exit, builtin("NoOp"), Attrs::default(), &[])?.done();
+        for result in results.iter_mut().filter(|_| has_effects) {
+            let (site, attrs) =
+                (Site { after: [done][..].into(), ..site.clone() }, Attrs::default().with("T", self.dtypes[*result]));
+            *result = self.push_op(site, builtin("Identity"), attrs, &[*result])?.outputs.start;
+        }
+        Ok((results, done))
     }
 
     /// For each slot, whether it is one of `sources` or is computed from one.

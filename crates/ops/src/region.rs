@@ -1,5 +1,7 @@
 //! Regions: the longest stretch of a program that lowers to one graph, and when that graph may be used again.
 
+use std::ops::Range;
+
 use ringstep_ir::{Builder, Expr, Graph, Marker, Output, Prim, Type};
 use ringstep_tensor::{Context, DType, Result, Shape, Tensor, error};
 
@@ -58,12 +60,13 @@ pub struct Region {
 }
 
 impl Region {
-    /// Lowers instructions from `start` on, until one needs a value that the ones before it compute.
-    pub fn trace(program: &Program, start: usize, slots: &[Option<Tensor>]) -> Result<Self> {
+    /// Lowers the instructions at `positions`, or stops where one needs a value that the ones before it compute.
+    pub fn trace(program: &Program, positions: Range<usize>, slots: &[Option<Tensor>]) -> Result<Self> {
+        let start = positions.start;
         let builder = Builder::default();
         let mut tracer = Tracer::new(&builder, slots, false);
         let mut end = start;
-        for instruction in &program.instructions()[start..] {
+        for instruction in &program.instructions()[positions] {
             match tracer.lower(instruction, program.dtypes()) {
                 Ok(()) => end += 1,
                 Err(error) if !tracer.needs_value => return Err(error),
@@ -84,7 +87,7 @@ impl Region {
         let mut tracer = Tracer::new(&builder, slots, true);
         let instruction = &program.instructions()[position];
         tracer.lower(instruction, program.dtypes())?;
-        connect(program, position..position + 1, &tracer).context(|| &instruction.origin)
+        connect(program, position..position + 1, &tracer).context(|| &instruction.site.origin)
     }
 
     /// Whether the region is right for these slots, provided that its variables are distinct.
@@ -113,12 +116,12 @@ fn refuse_lost_gradient(program: &Program, tracer: &Tracer, end: usize) -> Resul
     };
     if program.differentiated.iter().any(is_read) {
         let reason = "it runs on values between compiled regions, after a trainable variable was read";
-        return Err(error!(Unimplemented, "{}: gradients cannot be taken across it: {reason}", next.origin));
+        return Err(error!(Unimplemented, "{}: gradients cannot be taken across it: {reason}", next.site.origin));
     }
     Ok(())
 }
 
-fn connect(program: &Program, range: std::ops::Range<usize>, tracer: &Tracer) -> Result<Compiled> {
+fn connect(program: &Program, range: Range<usize>, tracer: &Tracer) -> Result<Compiled> {
     let is_written = |param: usize| matches!(tracer.params[param], Source::Variable(index) if tracer.variables[index].written.is_some());
     let mut outputs: Vec<Output> = Vec::new();
     let mut place_of = |value: Expr, overwritten: Option<Expr>| -> Result<Place> {

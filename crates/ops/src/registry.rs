@@ -21,6 +21,8 @@ pub enum Kernel {
     Host(Lower),
     /// By the runtime, which owns what it acts on.
     Runtime,
+    /// As `Runtime`, and it may wait for another thread or process.
+    Waiting,
 }
 
 /// One op: its signature and its kernel.

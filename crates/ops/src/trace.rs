@@ -147,11 +147,12 @@ impl<'b> Tracer<'b> {
     /// Lowers one instruction whose slots have these dtypes. After a failure it has had no effect.
     pub fn lower(&mut self, instruction: &Instruction, dtypes: &[DType]) -> Result<()> {
         self.needs_value = false;
-        self.builder.set_origin(Some(instruction.origin.clone()));
+        self.builder.set_origin(Some(instruction.site.origin.clone()));
         let inputs: Vec<_> = instruction.inputs.iter().map(|&slot| self.operand(slot)).collect();
         let declared = &dtypes[instruction.outputs.clone()];
         let builder = self.builder;
-        let outputs = builder.attempt(|| self.run(instruction, &inputs, declared)).context(|| &instruction.origin)?;
+        let outputs =
+            builder.attempt(|| self.run(instruction, &inputs, declared)).context(|| &instruction.site.origin)?;
         self.operands.extend(instruction.outputs.clone().zip(outputs));
         Ok(())
     }
@@ -165,7 +166,7 @@ impl<'b> Tracer<'b> {
         let is_string = |operand: &Operand| matches!(operand, Operand::Tensor(value) if value.dtype() == DType::String);
         // No kernel computes with strings, so an op that does runs on the host, as one with a `Host` kernel does.
         let on_host = match instruction.kernel() {
-            Some(Kernel::Runtime) => return Err(self.interrupt()),
+            Some(Kernel::Runtime | Kernel::Waiting) => return Err(self.interrupt()),
             Some(Kernel::Host(_)) => true,
             Some(Kernel::Lowered(_)) => inputs.iter().any(is_string) || declared.contains(&DType::String),
             Some(Kernel::Forwarding(_)) | None => false,
@@ -180,7 +181,7 @@ impl<'b> Tracer<'b> {
             Operation::Custom(lower) => lower(&mut cx)?,
             Operation::Op(op) => match op.kernel {
                 Kernel::Lowered(lower) | Kernel::Forwarding(lower) | Kernel::Host(lower) => lower(&mut cx)?,
-                Kernel::Runtime => {}
+                Kernel::Runtime | Kernel::Waiting => {}
             },
         }
         let mut outputs = cx.outputs;

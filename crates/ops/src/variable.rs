@@ -11,6 +11,8 @@ pub struct Variable {
     name: String,
     /// The only dtype that it may ever hold, if that is fixed before the first assignment.
     dtype: Option<DType>,
+    /// The index of the logical device that owns it.
+    device: usize,
     state: Mutex<State>,
     returned: Condvar,
 }
@@ -22,14 +24,14 @@ struct State {
 }
 
 impl Variable {
-    /// A variable without a value. The name is for messages.
-    pub fn new(name: impl Into<String>, dtype: Option<DType>) -> Self {
-        Self { name: name.into(), dtype, state: Mutex::default(), returned: Condvar::new() }
+    /// A variable without a value. The name is for messages, and `device` is the index of its owner.
+    pub fn new(name: impl Into<String>, dtype: Option<DType>, device: usize) -> Self {
+        Self { name: name.into(), dtype, device, state: Mutex::default(), returned: Condvar::new() }
     }
 
-    /// A handle to a new variable that holds `value`.
+    /// A handle to a new variable on the first device that holds `value`.
     pub fn handle_to(name: impl Into<String>, value: Tensor) -> Tensor {
-        let variable = Self::new(name, Some(value.dtype()));
+        let variable = Self::new(name, Some(value.dtype()), 0);
         variable.state.lock().value = Some(value);
         Tensor::resource(Arc::new(variable))
     }
@@ -47,6 +49,11 @@ impl Variable {
     /// The only dtype that it may ever hold, if that was fixed.
     pub fn fixed_dtype(&self) -> Option<DType> {
         self.dtype
+    }
+
+    /// The index of the logical device that owns it.
+    pub fn device(&self) -> usize {
+        self.device
     }
 
     fn available(&self) -> MutexGuard<'_, State> {

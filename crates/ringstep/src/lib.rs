@@ -22,6 +22,8 @@
 //! # Ok::<(), ringstep::Error>(())
 //! ```
 //!
+//! To run ops one at a time, on one device or on a [`ParallelDevice`], start from a [`Context`].
+//!
 //! Option and report structs are `#[non_exhaustive]`: make one with its constructor, and then set its fields.
 
 mod data;
@@ -30,14 +32,20 @@ mod output;
 mod train;
 
 pub use ringstep_data::{OutputFormat, write as write_arrays, write_to as write_arrays_to};
-pub use ringstep_runtime::PlanReport;
+pub use ringstep_format::proto;
+pub use ringstep_ops::{Attr, Attrs, FunctionRef, GraphBuilder};
+pub use ringstep_runtime::{
+    Cancellation, Context, ContextOptions, CustomDevice, CustomTensor, Device, Executor, Op, Outputs, ParallelDevice,
+    PlanReport, ResourceVariable, TensorHandle,
+};
 pub use ringstep_tensor::{
-    Bool, Code, Complex32, Complex64, DType, Element, Error, PartialShape, Result, Shape, Tensor, bf16, f16,
+    Bool, Code, Complex32, Complex64, DType, DeviceName, Element, Error, PartialShape, Result, Shape, Tensor, bf16, f16,
 };
 
 pub use self::data::Dataset;
 pub use self::model::{
-    Device, LoadOptions, Model, ModelInfo, RunOptions, SaveOptions, Signature, SignatureInfo, TensorInfo, VariableInfo,
+    DeviceKind, LoadOptions, Model, ModelInfo, RunOptions, SaveOptions, Signature, SignatureInfo, TensorInfo,
+    VariableInfo,
 };
 pub use self::output::check_output;
 pub use self::train::{

@@ -1,12 +1,20 @@
-//! Runs programs: the plan cache, replicas, variables and queues. It never opens a socket.
+//! Runs programs and eager ops on devices. It never opens a socket.
+//!
+//! A [`Context`] owns the logical devices, the functions and the thread budget. A [`Function`] is a program that is
+//! compiled region by region for the shapes that it meets, and an eager [`Op`] is a program of one instruction.
 
+mod context;
+mod device;
+mod eager;
 mod function;
+mod graph;
 mod host;
-mod plan;
 mod queue;
-mod replicas;
 
+pub use context::{Context, ContextOptions};
+pub use device::{CustomDevice, CustomTensor, Device};
+pub use eager::{Executor, Op, Outputs, ParallelDevice, ResourceVariable, TensorHandle};
 pub use function::Function;
-pub use plan::PlanReport;
+pub use graph::PlanReport;
 pub use queue::Queue;
-pub use replicas::Replicas;
+pub use ringstep_threads::Cancellation;

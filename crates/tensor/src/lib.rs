@@ -2,6 +2,7 @@
 //!
 //! This crate depends on no other crate of the project.
 
+mod device_name;
 mod dtype;
 mod element;
 mod error;
@@ -9,6 +10,7 @@ mod shape;
 mod storage;
 mod tensor;
 
+pub use device_name::DeviceName;
 pub use dtype::DType;
 pub use element::{Bool, Element};
 pub use error::{Code, Context, Error, Result};

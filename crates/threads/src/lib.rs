@@ -1,14 +1,18 @@
-//! A team of compute threads that spin briefly and then sleep.
+//! Threads and their hand-offs: teams that spin briefly and then sleep, sequences of jobs, and cancellation.
 //!
-//! Handing work to a spinning [`Team`] costs a few cache misses, and an idle one uses no CPU. The hand-off is
+//! Handing work to a spinning [`Team`] costs a few cache misses, and an idle one uses no CPU. The hand-offs are
 //! model-checked: `RUSTFLAGS="--cfg loom" cargo test -p ringstep-threads --test loom --release`.
 
+mod cancellation;
 mod denormals;
 mod mailbox;
+mod sequence;
 mod signal;
 mod team;
 
+pub use cancellation::{Cancellation, Wake, Watch};
 pub use denormals::FlushDenormals;
+pub use sequence::{Job, Sequence};
 pub use signal::Signal;
 pub use team::Team;
 

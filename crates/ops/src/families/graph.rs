@@ -18,6 +18,7 @@ pub(super) fn declare(ops: &mut Registry) {
     );
     ops.declare("Identity(input: T) -> (output: T) {T: type}", Forwarding(identity));
     ops.declare("Snapshot(input: T) -> (output: T) {T: type}", Forwarding(identity));
+    ops.declare("_EagerConst(input: T) -> (output: T) {T: type}", Forwarding(identity));
     ops.declare("IdentityN(input: T) -> (output: T) {T: list(type)}", Forwarding(identity_n));
     ops.op("StopGradient(input: T) -> (output: T) {T: type}", |cx| marked(cx, 0, Marker::Stop));
     ops.op("PreventGradient(input: T) -> (output: T) {T: type, message: string = ''}", |cx| {

@@ -16,6 +16,7 @@ mod pools;
 mod products;
 mod random;
 mod reductions;
+mod replicas;
 mod resize;
 mod search;
 mod shapes;
@@ -41,6 +42,7 @@ pub(crate) fn declare(ops: &mut Registry) {
     products::declare(ops);
     random::declare(ops);
     reductions::declare(ops);
+    replicas::declare(ops);
     resize::declare(ops);
     search::declare(ops);
     shapes::declare(ops);

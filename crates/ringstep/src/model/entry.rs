@@ -99,7 +99,7 @@ impl Model {
         feeds.extend(self.file().variables().iter().flat_map(handle_endpoints));
         let mut fetches = endpoints(outputs);
         fetches.extend(self.file().init_op().map(Endpoint::from));
-        self.0.library.missing_ops_for(self.file().graph(), &feeds, &fetches)
+        self.0.context.library().missing_ops_for(self.file().graph(), &feeds, &fetches)
     }
 
     /// The program that takes `inputs` and then one handle for each variable.
@@ -118,7 +118,7 @@ impl Model {
             dtypes.push(dtype);
         }
         let mut program = Program::new(&dtypes);
-        let results = program.inline(&self.0.library.link(graph, &feeds, fetches, targets)?, &arguments)?;
+        let results = program.inline(&self.0.context.library().link(graph, &feeds, fetches, targets)?, &arguments)?;
         program.set_outputs(results);
         Ok(program)
     }

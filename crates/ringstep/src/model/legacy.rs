@@ -57,7 +57,7 @@ impl Model {
     ) -> Result<Vec<Slot>> {
         let captures: Vec<Endpoint> = captures.iter().map(|node| node.as_str().into()).collect();
         let captured = program.inline(&self.link(&[], &captures, &[])?, variables)?;
-        let callee = self.0.library.instantiate(&FunctionRef::named(function))?;
+        let callee = self.0.context.library().instantiate(&FunctionRef::named(function))?;
         program.inline(&callee, &[arguments, &captured].concat()).context(|| format!("function {function}"))
     }
 }

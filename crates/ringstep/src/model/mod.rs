@@ -14,8 +14,8 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
 use ringstep_format::ModelFile;
-use ringstep_ops::{Library, Program, Variable};
-use ringstep_runtime::{Function, Replicas};
+use ringstep_ops::{Program, Variable};
+use ringstep_runtime::{ContextOptions, Function};
 use ringstep_tensor::{Context, Error, Result, Tensor, bail, ensure};
 
 pub(crate) use self::entry::{Entry, SERVING, TRAINING};
@@ -27,7 +27,7 @@ pub use self::signature::{RunOptions, Signature};
 /// The kind of hardware that computes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Device {
+pub enum DeviceKind {
     /// The processor's cores.
     #[default]
     Cpu,
@@ -35,7 +35,7 @@ pub enum Device {
     Gpu,
 }
 
-impl FromStr for Device {
+impl FromStr for DeviceKind {
     type Err = Error;
     fn from_str(name: &str) -> Result<Self> {
         match name.to_lowercase().as_str() {
@@ -55,7 +55,7 @@ pub struct LoadOptions {
     /// The most threads that compute; by default, one per usable core. With 1, no thread is started.
     pub threads: Option<usize>,
     /// The kind of hardware.
-    pub device: Device,
+    pub device: DeviceKind,
 }
 
 /// How a model is saved.
@@ -75,8 +75,7 @@ pub struct Model(Arc<Loaded>);
 struct Loaded {
     path: PathBuf,
     file: ModelFile,
-    library: Arc<Library>,
-    replicas: Arc<Replicas>,
+    context: crate::Context,
     /// One for each of the file's variables.
     handles: Vec<Tensor>,
     names: RwLock<Arc<Names>>,
@@ -93,16 +92,19 @@ impl Model {
     /// Loads a model to compute where `options` say.
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         let path = path.as_ref();
-        if options.device == Device::Gpu {
+        if options.device == DeviceKind::Gpu {
             bail!(Unimplemented, "this version of ringstep cannot compute on a GPU; use the device `cpu`");
         }
         ensure!(options.replicas != Some(0) && options.threads != Some(0), "replicas and threads must be at least 1");
         let file = ModelFile::open(path)?;
+        let mut budget = ContextOptions::default();
+        (budget.replicas, budget.threads) = (options.replicas, options.threads);
+        let context = crate::Context::new(&budget)?;
+        context.library().add_all(file.graph()).context(|| path.display())?;
         let handles = file.variables().iter().map(|saved| Variable::handle_to(&saved.name, saved.value.clone()));
         Ok(Self(Arc::new(Loaded {
             path: file.folder().unwrap_or(path).to_owned(),
-            library: Library::of(file.graph()).context(|| path.display())?.into(),
-            replicas: Replicas::new(options.replicas, options.threads)?,
+            context,
             handles: handles.collect(),
             names: RwLock::new(Names::read(&file).context(|| path.display())?.into()),
             initialized: OnceLock::new(),
@@ -157,7 +159,7 @@ impl Model {
     }
 
     pub(crate) fn threads(&self) -> usize {
-        self.0.replicas.threads()
+        self.0.context.threads()
     }
 
     pub(crate) fn names(&self) -> Arc<Names> {
@@ -169,7 +171,7 @@ impl Model {
     }
 
     pub(crate) fn function(&self, program: Program) -> Function {
-        Function::new(program.into(), self.0.library.clone(), self.0.replicas.clone())
+        Function::new(program.into(), &self.0.context)
     }
 }
 

@@ -3,10 +3,10 @@
 use ringstep_cpu::{Executable, Workspace};
 use ringstep_ir::schedule::Step;
 use ringstep_ir::{Graph, Shard, partition};
-use ringstep_ops::{Compiled, Place, Source, Variable};
+use ringstep_ops::{Compiled, Instruction, Place, Source, Variable};
 use ringstep_tensor::{Result, Tensor, error};
 
-use crate::Replicas;
+use super::Budget;
 
 /// Outputs up to this size are kept for the next run to write into. Larger ones would pin too much memory.
 const RECYCLED_BYTES: usize = 1 << 20;
@@ -56,6 +56,14 @@ impl Frame {
         self.filled.push(slot);
     }
 
+    pub fn inputs_of(&self, instruction: &Instruction) -> Vec<Tensor> {
+        instruction.inputs.iter().map(|&slot| self.tensor(slot).clone()).collect()
+    }
+
+    pub fn fill_outputs(&mut self, instruction: &Instruction, outputs: Vec<Tensor>) {
+        instruction.outputs.clone().zip(outputs).for_each(|(slot, tensor)| self.fill(slot, tensor));
+    }
+
     pub fn tensor(&self, slot: usize) -> &Tensor {
         self.slots[slot].as_ref().expect("a slot is filled from its definition to its last use")
     }
@@ -77,13 +85,13 @@ impl Plan {
     /// The plan of a region whose results need no computing.
     pub const EMPTY: Self = Self { executable: None, fallback_gathers: 0 };
 
-    pub fn compile(region: &Compiled, replicas: &Replicas) -> Result<Self> {
+    pub fn compile(region: &Compiled, budget: &Budget, replicas: Option<usize>) -> Result<Self> {
         let graph = &region.graph;
         if graph.nodes.is_empty() {
             return Ok(Self::EMPTY);
         }
         let (batch, batched) = find_batch(region).unwrap_or_default();
-        let count = if batch > 1 { replicas.count_for(graph, batch) } else { 1 };
+        let count = if batch > 1 { budget.count_for(graph, batch, replicas) } else { 1 };
         let (mut graphs, mut fallback_gathers): (Vec<Graph>, _) = (Vec::new(), 0);
         for replica in (0..count).filter(|_| count > 1) {
             let partitioned = partition(graph, &batched, Shard { batch, replica, replicas: count })?;
@@ -91,7 +99,7 @@ impl Plan {
             fallback_gathers = partitioned.fallback_gathers;
         }
         let graphs = if count > 1 { &graphs } else { std::slice::from_ref(graph) };
-        Ok(Self { executable: Some(Executable::compile(graphs, replicas.settings)?), fallback_gathers })
+        Ok(Self { executable: Some(Executable::compile(graphs, budget.settings)?), fallback_gathers })
     }
 
     pub fn report(&self, region: &Compiled) -> Option<PlanReport> {
@@ -109,7 +117,7 @@ impl Plan {
 
     /// Runs the region as one atomic step on its variables. It returns false, having done nothing, if two of them
     /// turn out to be the same, or if another thread has just changed the type of one.
-    pub fn run(&self, region: &Compiled, frame: &mut Frame, replicas: &Replicas) -> Result<bool> {
+    pub fn run(&self, region: &Compiled, frame: &mut Frame, budget: &Budget) -> Result<bool> {
         frame.order.clear();
         for (index, (slot, _)) in region.variables.iter().enumerate() {
             frame.order.push((std::ptr::from_ref(Variable::of(frame.tensor(*slot))?).addr(), index));
@@ -130,7 +138,7 @@ impl Plan {
             return Ok(false);
         }
         if let Some(executable) = &self.executable {
-            replicas.with_threads(|threads| executable.run(params, outputs, workspace, threads))?;
+            budget.with_threads(|threads| executable.run(params, outputs, workspace, threads))?;
         }
         step.commit()?;
         Ok(true)

@@ -1,7 +1,5 @@
 //! The thread budget, and how many replicas a graph gets.
 
-use std::sync::Arc;
-
 use parking_lot::Mutex;
 use ringstep_cpu::{Isa, Settings, Threads};
 use ringstep_ir::{Graph, Prim};
@@ -14,18 +12,18 @@ const EXAMPLES_PER_REPLICA: usize = 4;
 /// Below this many multiply-adds or elements each, a replica is not worth waking.
 const WORK_PER_REPLICA: usize = 1 << 19;
 
-/// The executors that partitioned programs run on, within one budget of threads.
-pub struct Replicas {
+/// The threads that compute, and how they are divided into replicas.
+pub(crate) struct Budget {
     requested: Option<usize>,
-    pub(crate) settings: Settings,
+    pub settings: Settings,
     threads: Mutex<Threads>,
 }
 
-impl Replicas {
+impl Budget {
     /// Without `threads`, every usable core is used. Without `replicas`, each graph gets as many as suit its batch.
     ///
     /// No thread starts before there is work for it. `RINGSTEP_PROFILE=1` has every kernel timed.
-    pub fn new(replicas: Option<usize>, threads: Option<usize>) -> Result<Arc<Self>> {
+    pub fn new(replicas: Option<usize>, threads: Option<usize>) -> Result<Self> {
         for (name, count) in [("replicas", replicas), ("threads", threads)] {
             ensure!(
                 count.is_none_or(|count| (1..=LIMIT).contains(&count)),
@@ -35,7 +33,7 @@ impl Replicas {
         let threads = threads.unwrap_or_else(ringstep_threads::usable_cores);
         let profile = std::env::var_os("RINGSTEP_PROFILE").is_some_and(|value| value == "1");
         let settings = Settings { isa: Isa::best(), threads, profile };
-        Ok(Arc::new(Self { requested: replicas, settings, threads: Threads::new(threads).into() }))
+        Ok(Self { requested: replicas, settings, threads: Threads::new(threads).into() })
     }
 
     /// The size of the thread budget.
@@ -44,8 +42,8 @@ impl Replicas {
     }
 
     /// How many replicas share a graph over a batch of this size.
-    pub(crate) fn count_for(&self, graph: &Graph, batch: usize) -> usize {
-        self.requested.unwrap_or_else(|| {
+    pub fn count_for(&self, graph: &Graph, batch: usize, requested: Option<usize>) -> usize {
+        requested.or(self.requested).unwrap_or_else(|| {
             let most = (batch / EXAMPLES_PER_REPLICA).min(work(graph) / WORK_PER_REPLICA).max(1);
             // The threads left over split the kernels, so every replica must get the same number.
             (1..=most.min(self.threads())).rfind(|count| self.threads().is_multiple_of(*count)).unwrap_or(1)
@@ -53,7 +51,7 @@ impl Replicas {
     }
 
     /// Lends the threads to `work`. If another call has them, it runs on its own thread alone, with the same result.
-    pub(crate) fn with_threads<T>(&self, work: impl FnOnce(&mut Threads) -> T) -> T {
+    pub fn with_threads<T>(&self, work: impl FnOnce(&mut Threads) -> T) -> T {
         match self.threads.try_lock() {
             Some(mut threads) => work(&mut threads),
             None => work(&mut Threads::new(1)),

@@ -1,0 +1,161 @@
+//! The context: devices, functions and threads that belong together.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Weak};
+
+use parking_lot::{Mutex, RwLock};
+use ringstep_format::proto::FunctionDef;
+use ringstep_ops::{FunctionRef, Library};
+use ringstep_tensor::{DeviceName, Result, bail, ensure, error};
+use rustc_hash::FxHashMap;
+
+use crate::device::{Identity, Kind};
+use crate::eager::{Executors, Kernels};
+use crate::graph::{Budget, Runner};
+use crate::host::Resources;
+use crate::{CustomDevice, Device};
+
+/// The most logical devices of one context.
+const MAX_CPU_DEVICES: usize = 4096;
+
+/// What a [`Context`] is made with.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ContextOptions {
+    /// The number of logical devices `CPU:0`, `CPU:1`, ...; by default one. They share the threads.
+    pub cpu_devices: Option<usize>,
+    /// The most threads that compute one op or function; by default, one per usable core.
+    pub threads: Option<usize>,
+    /// How many replicas share a function's batch. By default this is chosen from the threads and the batch.
+    pub replicas: Option<usize>,
+    /// Whether ops return before they have run, on threads that have not chosen an executor of their own.
+    pub asynchronous: bool,
+}
+
+/// Devices, functions and a budget of threads. A clone is another handle to the same ones.
+///
+/// It starts threads only when there is work for them, and they end when its last handle is dropped.
+#[derive(Clone)]
+pub struct Context(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub library: Library,
+    pub budget: Budget,
+    pub cpus: Vec<Device>,
+    pub executors: Executors,
+    pub kernels: Kernels,
+    runners: RwLock<FxHashMap<FunctionRef, Arc<Runner>>>,
+    custom_devices: Mutex<FxHashMap<DeviceName, Weak<Identity>>>,
+    next_custom_id: AtomicU32,
+}
+
+impl Context {
+    /// A context with this many logical CPU devices, and otherwise the default options.
+    pub fn with_cpus(count: usize) -> Result<Self> {
+        Self::new(&ContextOptions { cpu_devices: Some(count), ..ContextOptions::default() })
+    }
+
+    /// A context with these options.
+    pub fn new(options: &ContextOptions) -> Result<Self> {
+        let count = options.cpu_devices.unwrap_or(1);
+        ensure!(
+            (1..=MAX_CPU_DEVICES).contains(&count),
+            "the number of CPU devices must be from 1 to {MAX_CPU_DEVICES}"
+        );
+        let cpu =
+            |index| Device::new(DeviceName::on_localhost("CPU", index as u32), Kind::Local(Resources::new(index)));
+        Ok(Self(Arc::new(Shared {
+            library: Library::default(),
+            budget: Budget::new(options.replicas, options.threads)?,
+            cpus: (0..count).map(cpu).collect(),
+            executors: Executors::new(options.asynchronous),
+            kernels: Kernels::default(),
+            runners: RwLock::default(),
+            custom_devices: Mutex::default(),
+            next_custom_id: AtomicU32::new(0),
+        })))
+    }
+
+    /// The size of the thread budget.
+    pub fn threads(&self) -> usize {
+        self.0.budget.threads()
+    }
+
+    /// The logical CPU devices, in order.
+    pub fn cpus(&self) -> &[Device] {
+        &self.0.cpus
+    }
+
+    /// The functions that ops and graphs may call.
+    pub fn library(&self) -> &Library {
+        &self.0.library
+    }
+
+    /// Adds a function, which can then be run as an op of its name.
+    pub fn add_function(&self, function: FunctionDef) -> Result<()> {
+        self.library().add(function)
+    }
+
+    /// The plans of a library function, which all its callers share.
+    pub(crate) fn runner(&self, function: &FunctionRef) -> Result<Arc<Runner>> {
+        if let Some(runner) = self.0.runners.read().get(function) {
+            return Ok(runner.clone());
+        }
+        let runner = Arc::new(Runner::new(self.library().instantiate(function)?, None));
+        Ok(self.0.runners.write().entry(function.clone()).or_insert(runner).clone())
+    }
+
+    /// The device with a local or full name. Fields that the name leaves out are those of `CPU:0`.
+    pub fn device(&self, name: &str) -> Result<Device> {
+        let name = name.parse::<DeviceName>()?.or(self.0.cpus[0].parsed_name());
+        self.find_device(&name).ok_or_else(|| match name.kind.as_deref() {
+            Some(kind @ ("GPU" | "TPU" | "SYCL")) => {
+                error!(NotFound, "there is no device {name}: {kind} devices are not supported")
+            }
+            _ => error!(NotFound, "there is no device {name}; this context has CPU:0 to CPU:{}", self.0.cpus.len() - 1),
+        })
+    }
+
+    pub(crate) fn find_device(&self, name: &DeviceName) -> Option<Device> {
+        let cpu = name.id.and_then(|id| self.0.cpus.get(id as usize)).filter(|cpu| cpu.parsed_name() == name);
+        cpu.cloned().or_else(|| self.0.custom_devices.lock().get(name)?.upgrade().map(Device))
+    }
+
+    /// Gives a custom device a full name, such as `/job:localhost/replica:0/task:0/device:CUSTOM:0`.
+    ///
+    /// The device lives, and holds its name, as long as the result, a clone of it or a tensor on it does.
+    pub fn register_device(&self, name: &str, device: impl CustomDevice) -> Result<Device> {
+        let name: DeviceName = name.parse()?;
+        ensure!(
+            name.is_full(),
+            "a custom device's name needs a job, a replica, a task, a type and an id, unlike {name}"
+        );
+        let mut devices = self.0.custom_devices.lock();
+        if devices.len() == devices.capacity() {
+            devices.retain(|_, device| device.strong_count() > 0);
+        }
+        let is_cpu = self.0.cpus.iter().any(|cpu| *cpu.parsed_name() == name);
+        if is_cpu || devices.get(&name).is_some_and(|device| device.strong_count() > 0) {
+            bail!(AlreadyExists, "there already is a device named {name}");
+        }
+        let device = Device::new(name.clone(), Kind::Custom(Box::new(device)));
+        devices.insert(name, Arc::downgrade(&device.0));
+        Ok(device)
+    }
+
+    /// A name of type `CUSTOM` that no device has, and that no other call returns.
+    pub(crate) fn unused_custom_name(&self) -> DeviceName {
+        loop {
+            let name = DeviceName::on_localhost("CUSTOM", self.0.next_custom_id.fetch_add(1, Ordering::Relaxed));
+            if self.find_device(&name).is_none() {
+                return name;
+            }
+        }
+    }
+}
+
+impl std::fmt::Debug for Context {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Context").field("cpu_devices", &self.0.cpus.len()).field("threads", &self.threads()).finish()
+    }
+}

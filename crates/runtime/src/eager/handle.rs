@@ -1,0 +1,174 @@
+//! Tensor handles.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use ringstep_ops::Variable;
+use ringstep_tensor::{DType, Element, PartialShape, Result, Tensor, bail};
+
+use crate::{Context, CustomTensor, Device};
+
+/// Elements that a summary shows.
+const SHOWN: usize = 10;
+
+/// A tensor on a device. A clone is the same tensor.
+///
+/// Under an asynchronous executor it may not have been computed yet. Whatever needs its value or shape waits, and
+/// returns the op's error if that failed.
+#[derive(Clone)]
+pub struct TensorHandle(Arc<Inner>);
+
+struct Inner {
+    dtype: DType,
+    device: Device,
+    content: OnceLock<Result<Content>>,
+}
+
+enum Content {
+    /// With the device that owns it, if it is a resource of another one.
+    Local(Tensor, Option<Device>),
+    Custom(Box<dyn CustomTensor>),
+}
+
+impl Content {
+    fn local(context: &Context, device: &Device, tensor: Tensor) -> Self {
+        let owner = tensor.object::<Variable>().and_then(|variable| context.cpus().get(variable.device()));
+        Self::Local(tensor, owner.filter(|&owner| owner != device).cloned())
+    }
+}
+
+impl Context {
+    /// A tensor on `CPU:0`, which shares its memory with `value`.
+    pub fn tensor(&self, value: impl Into<Tensor>) -> TensorHandle {
+        TensorHandle::local(self, &self.cpus()[0], value.into())
+    }
+
+    /// The same value on another device. Between logical CPUs nothing is moved, since tensors never change.
+    pub fn copy(&self, tensor: &TensorHandle, target: &Device) -> Result<TensorHandle> {
+        match (tensor.device().custom(), target.custom()) {
+            _ if tensor.device() == target => Ok(tensor.clone()),
+            (_, Some(custom)) => custom.copy_on(target, self, tensor),
+            (Some(custom), None) => self.copy(&custom.copy_off(tensor.device(), tensor)?, target),
+            (None, None) if tensor.is_ready() => Ok(TensorHandle::local(self, target, tensor.value()?)),
+            (None, None) => self.op("Identity").input(tensor).on(target).run_one(),
+        }
+    }
+}
+
+impl TensorHandle {
+    fn new(dtype: DType, device: &Device, content: OnceLock<Result<Content>>) -> Self {
+        Self(Arc::new(Inner { dtype, device: device.clone(), content }))
+    }
+
+    pub(crate) fn local(context: &Context, device: &Device, tensor: Tensor) -> Self {
+        Self::new(tensor.dtype(), device, Ok(Content::local(context, device, tensor)).into())
+    }
+
+    pub(crate) fn pending(dtype: DType, device: &Device) -> Self {
+        Self::new(dtype, device, OnceLock::new())
+    }
+
+    /// Ends the wait for a pending tensor.
+    pub(crate) fn resolve(&self, context: &Context, outcome: Result<Tensor>) {
+        self.0.content.get_or_init(|| outcome.map(|tensor| Content::local(context, self.device(), tensor)));
+    }
+
+    /// A tensor on a custom device.
+    pub fn custom(device: &Device, dtype: DType, content: impl CustomTensor) -> Self {
+        Self::new(dtype, device, Ok(Content::Custom(Box::new(content))).into())
+    }
+
+    fn content(&self) -> Result<&Content> {
+        self.0.content.wait().as_ref().map_err(Clone::clone)
+    }
+
+    /// What [`custom`](Self::custom) was given, if it is a `T`.
+    pub fn downcast<T: CustomTensor>(&self) -> Option<&T> {
+        match self.0.content.get()? {
+            Ok(Content::Custom(content)) => (&**content as &dyn Any).downcast_ref(),
+            _ => None,
+        }
+    }
+
+    /// The type of the elements, which is known without waiting.
+    pub fn dtype(&self) -> DType {
+        self.0.dtype
+    }
+
+    /// The device of the op or copy that made it.
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// The device that holds its memory. That differs from [`device`](Self::device) only for a variable's handle
+    /// that was passed to another device.
+    pub fn backing_device(&self) -> Result<&Device> {
+        Ok(if let Content::Local(_, Some(owner)) = self.content()? { owner } else { self.device() })
+    }
+
+    /// Whether it has been computed, or has failed.
+    pub fn is_ready(&self) -> bool {
+        self.0.content.get().is_some()
+    }
+
+    /// Waits until it has been computed.
+    pub fn wait(&self) -> Result<()> {
+        self.content().map(drop)
+    }
+
+    /// The shape. On a parallel device, a size in which the components differ is unknown.
+    pub fn shape(&self) -> Result<PartialShape> {
+        match self.content()? {
+            Content::Local(tensor, _) => Ok(tensor.shape().into()),
+            Content::Custom(content) => content.shape(),
+        }
+    }
+
+    pub(crate) fn tensor(&self) -> Result<&Tensor> {
+        match self.content()? {
+            Content::Local(tensor, _) => Ok(tensor),
+            Content::Custom(_) => bail!(Internal, "the tensor is still on {}", self.device()),
+        }
+    }
+
+    /// The value, which is first copied off a custom device.
+    pub fn value(&self) -> Result<Tensor> {
+        match self.device().custom() {
+            Some(custom) => custom.copy_off(self.device(), self)?.value(),
+            None => self.tensor().cloned(),
+        }
+    }
+
+    /// The only element, converted to `T`.
+    pub fn item<T: Element>(&self) -> Result<T> {
+        self.value()?.item()
+    }
+
+    /// How many elements an op on it has to touch, if that is known without waiting.
+    pub(crate) fn cost(&self) -> Option<usize> {
+        match self.0.content.get()?.as_ref().ok()? {
+            Content::Local(tensor, _) => {
+                Some(tensor.object::<Variable>().and_then(Variable::ty).map_or(tensor.count(), |ty| ty.count()))
+            }
+            Content::Custom(content) => content.cost(),
+        }
+    }
+
+    /// A short text for the value, such as `[1, 2]` or `{"CPU:0": 1, "CPU:1": 2}`.
+    pub fn summary(&self) -> Result<String> {
+        match self.content()? {
+            Content::Local(tensor, _) => Ok(tensor.summary(SHOWN)),
+            Content::Custom(content) => content.summary(),
+        }
+    }
+}
+
+/// Never waits.
+impl fmt::Debug for TensorHandle {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let is_known = self.is_ready() && (self.device().custom().is_none() || self.cost().is_some());
+        let value = if is_known { self.summary().unwrap_or_else(|error| format!("<{error}>")) } else { "...".into() };
+        write!(f, "{} {value} on {}", self.dtype(), self.device())
+    }
+}

@@ -1,0 +1,214 @@
+//! Eager ops: building one, placing it, and running it.
+
+use std::borrow::Cow;
+
+use ringstep_ops::{Attr, Attrs};
+use ringstep_tensor::{DType, Error, Result, Tensor, bail, ensure};
+use ringstep_threads::Sequence;
+use smallvec::SmallVec;
+
+use super::kernel::Kernel;
+use super::parallel::PACK;
+use crate::graph::Scope;
+use crate::{Cancellation, Context, Device, TensorHandle, host};
+
+/// The results of an op.
+pub type Outputs = SmallVec<[TensorHandle; 2]>;
+
+/// An op or function that is about to run. See [`Context::op`].
+#[must_use]
+pub struct Op<'a> {
+    context: &'a Context,
+    name: &'a str,
+    attrs: Cow<'a, Attrs>,
+    inputs: SmallVec<[&'a TensorHandle; 4]>,
+    device: Option<&'a Device>,
+    cancellation: Option<&'a Cancellation>,
+    max_outputs: usize,
+    /// Over how many replicas a function is partitioned, if not over the context's.
+    pub(super) replicas: Option<usize>,
+}
+
+impl Context {
+    /// Starts a call of a TensorFlow op, or of a function of this context.
+    ///
+    /// Attributes have TensorFlow's names and defaults, and those that follow from the inputs need not be given.
+    pub fn op<'a>(&'a self, name: &'a str) -> Op<'a> {
+        let (attrs, inputs) = Default::default();
+        Op {
+            context: self,
+            name,
+            attrs,
+            inputs,
+            device: None,
+            cancellation: None,
+            max_outputs: usize::MAX,
+            replicas: None,
+        }
+    }
+}
+
+impl<'a> Op<'a> {
+    /// Adds the next input. The tensors of a list argument are added one by one.
+    pub fn input(mut self, input: &'a TensorHandle) -> Self {
+        self.inputs.push(input);
+        self
+    }
+
+    /// Adds the next inputs.
+    pub fn input_list(self, inputs: impl IntoIterator<Item = &'a TensorHandle>) -> Self {
+        inputs.into_iter().fold(self, Self::input)
+    }
+
+    /// Sets an attribute.
+    pub fn attr(mut self, name: &str, value: impl Into<Attr>) -> Self {
+        self.attrs.to_mut().set(name, value);
+        self
+    }
+
+    /// Places the op. By default it runs on `CPU:0`; one with a variable as an input runs on the variable's device.
+    pub fn on(self, device: &'a Device) -> Self {
+        Self { device: Some(device), ..self }
+    }
+
+    /// Lets `cancellation` stop the op before it starts, between the stages of a function, or while it waits.
+    pub fn under(self, cancellation: &'a Cancellation) -> Self {
+        Self { cancellation: Some(cancellation), ..self }
+    }
+
+    /// Makes more than this many results an `Internal` error, for callers that have room for no more.
+    pub fn max_outputs(self, max_outputs: usize) -> Self {
+        Self { max_outputs, ..self }
+    }
+
+    /// The same op with other inputs, and not placed.
+    pub fn with_inputs<'b>(&'b self, inputs: impl IntoIterator<Item = &'b TensorHandle>) -> Op<'b> {
+        let fresh = self.context.op(self.name).input_list(inputs);
+        Op { attrs: Cow::Borrowed(&self.attrs), cancellation: self.cancellation, replicas: self.replicas, ..fresh }
+    }
+
+    /// The context that it runs in.
+    pub fn context(&self) -> &'a Context {
+        self.context
+    }
+
+    /// The name of the op or function.
+    pub fn name(&self) -> &'a str {
+        self.name
+    }
+
+    /// The attributes that were set.
+    pub fn attrs(&self) -> &Attrs {
+        &self.attrs
+    }
+
+    /// The inputs.
+    pub fn inputs(&self) -> &[&'a TensorHandle] {
+        &self.inputs
+    }
+
+    /// What can stop it.
+    pub fn cancellation(&self) -> Option<&'a Cancellation> {
+        self.cancellation
+    }
+
+    /// Runs the op, or queues it, as the calling thread's executor does. An op on a custom device is never queued.
+    pub fn run(&self) -> Result<Outputs> {
+        self.run_on(self.context.executor().0.as_deref())
+    }
+
+    /// Runs the op before returning, whatever the calling thread's executor.
+    pub fn run_now(&self) -> Result<Outputs> {
+        self.run_on(None)
+    }
+
+    /// [Runs](Self::run) an op that has one result.
+    pub fn run_one(&self) -> Result<TensorHandle> {
+        let mut outputs = self.run()?;
+        ensure!(outputs.len() == 1, "{} has {} results, not one", self.name, outputs.len());
+        Ok(outputs.swap_remove(0))
+    }
+
+    fn run_on(&self, queue: Option<&Sequence<Error>>) -> Result<Outputs> {
+        let first_resource = self.inputs.iter().copied().find(|input| input.dtype() == DType::Resource);
+        let device = self.place(first_resource)?;
+        let outputs = if let Some(custom) = device.custom() {
+            // Queued ops may be about to change the variable.
+            queue.filter(|_| first_resource.is_some()).map_or(Ok(()), Sequence::wait)?;
+            custom.execute(device, self)?
+        } else if self.inputs.iter().any(|input| input.device().custom().is_some()) {
+            let copies =
+                self.inputs.iter().map(|input| self.context.copy(input, device)).collect::<Result<Vec<_>>>()?;
+            self.with_inputs(&copies).on(device).run_on(queue)?
+        } else if let Some(queue) = queue {
+            self.submit(queue, device)?
+        } else {
+            let (mut outputs, inputs) = (Outputs::new(), values(self.inputs.iter().copied())?);
+            let scope = Scope { device, cancellation: self.cancellation, ..Scope::of(self.context) };
+            let deliver = |tensor| outputs.push(TensorHandle::local(self.context, device, tensor));
+            Kernel::of(self)?.runner.call_with(&scope, inputs.iter().copied(), deliver)?;
+            outputs
+        };
+        if outputs.len() > self.max_outputs {
+            bail!(Internal, "{} has {} results, but there is room for {}", self.name, outputs.len(), self.max_outputs);
+        }
+        Ok(outputs)
+    }
+
+    fn place(&self, first_resource: Option<&'a TensorHandle>) -> Result<&'a Device> {
+        let mut customs = self.inputs.iter().map(|input| input.device()).filter(|device| device.custom().is_some());
+        let first_custom = customs.next();
+        // Packing joins tensors of different devices by its nature, and components may be custom devices.
+        if let Some((first, second)) = first_custom.zip(customs.find(|&device| Some(device) != first_custom)) {
+            ensure!(self.name == PACK, "{} has inputs on two custom devices, {first} and {second}", self.name);
+        }
+        match (self.device, first_custom, first_resource) {
+            (Some(device), ..) if device.custom().is_some() => Ok(device),
+            (None, Some(custom), _) => {
+                bail!(Internal, "{} has an input on {custom}, and so must be placed explicitly", self.name)
+            }
+            // A handle that is still pending was made by an op that ran where its variable is.
+            (_, _, Some(resource)) if !resource.is_ready() => Ok(resource.device()),
+            (_, _, Some(resource)) => resource.backing_device(),
+            (device, ..) => Ok(device.unwrap_or(&self.context.cpus()[0])),
+        }
+    }
+
+    fn submit(&self, queue: &Sequence<Error>, device: &Device) -> Result<Outputs> {
+        let kernel = Kernel::of(self)?;
+        let outputs: Outputs = kernel.output_dtypes().map(|dtype| TensorHandle::pending(dtype, device)).collect();
+        let inputs: Vec<_> = self.inputs.iter().copied().cloned().collect();
+        let (context, device, own, pending) =
+            (self.context.clone(), device.clone(), self.cancellation.cloned(), outputs.clone());
+        queue.submit(Box::new(move |permission| {
+            let outcome = host::catching(|| {
+                let cancellation = Cancellation::under(own.iter().chain([permission.map_err(Error::clone)?]));
+                let scope = Scope { device: &device, cancellation: Some(&cancellation), ..Scope::of(&context) };
+                let mut results = Vec::new();
+                kernel.runner.call_with(&scope, values(&inputs)?.into_iter(), |tensor| results.push(tensor))?;
+                Ok(results)
+            });
+            // Dropped first, so that whoever is woken does not find a variable's buffer still shared.
+            drop(inputs);
+            let (mut results, error) = outcome
+                .map_or_else(|error| (Vec::new().into_iter(), Some(error)), |results| (results.into_iter(), None));
+            for handle in pending {
+                handle.resolve(
+                    &context,
+                    results.next().ok_or_else(|| error.clone().expect("there is a result for each handle")),
+                );
+            }
+            error.map_or(Ok(()), Err)
+        }))?;
+        Ok(outputs)
+    }
+}
+
+/// Waits for the values of tensors that are not on custom devices.
+fn values<'a>(handles: impl IntoIterator<Item = &'a TensorHandle>) -> Result<SmallVec<[&'a Tensor; 4]>> {
+    let mut values = SmallVec::new();
+    for handle in handles {
+        values.push(handle.tensor()?);
+    }
+    Ok(values)
+}

@@ -1,0 +1,270 @@
+//! The parallel device: several devices driven as one.
+
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use ringstep_tensor::{Code, DType, Error, PartialShape, Result, bail, ensure, error};
+use ringstep_threads::Team;
+use smallvec::SmallVec;
+
+use super::kernel::Kernel;
+use crate::{Cancellation, Context, CustomDevice, CustomTensor, Device, Op, Outputs, TensorHandle};
+
+pub(super) const PACK: &str = "TPUReplicatedInput";
+const UNPACK: &str = "TPUReplicatedOutput";
+
+/// The most components of one device, each of which may need a thread.
+const MAX_COMPONENTS: usize = 4096;
+/// Up to this many input elements in all, an op takes less time than waking a thread does.
+const CHEAP_ELEMENTS: usize = 1 << 13;
+
+/// A device on which every op runs on all of its components at once, each with its own part of every input.
+///
+/// It dereferences to the [`Device`] that ops are placed on.
+#[derive(Clone, Debug)]
+pub struct ParallelDevice {
+    context: Context,
+    device: Device,
+    components: Arc<[Device]>,
+}
+
+impl ParallelDevice {
+    /// A parallel device with a fresh name. Components may repeat, and may be parallel devices themselves.
+    pub fn new(context: &Context, components: &[impl AsRef<str>]) -> Result<Self> {
+        Self::register(context, &context.unused_custom_name().to_string(), components)
+    }
+
+    /// A parallel device with this full name.
+    pub fn register(context: &Context, name: &str, components: &[impl AsRef<str>]) -> Result<Self> {
+        if components.is_empty() {
+            bail!(Internal, "a parallel device needs at least one component");
+        }
+        ensure!(components.len() <= MAX_COMPONENTS, "a parallel device has at most {MAX_COMPONENTS} components");
+        let components: Arc<[_]> =
+            components.iter().map(|name| context.device(name.as_ref())).collect::<Result<_>>()?;
+        let is_prompt = components.iter().all(|component| component.custom().is_none_or(CustomDevice::is_prompt));
+        let parallel =
+            Parallel { components: components.clone(), is_prompt, ids: OnceLock::new(), idle_teams: Mutex::default() };
+        Ok(Self { context: context.clone(), device: context.register_device(name, parallel)?, components })
+    }
+
+    /// The components, in order.
+    pub fn components(&self) -> &[Device] {
+        &self.components
+    }
+
+    /// Starts an op or function that is placed on this device.
+    pub fn op<'a>(&'a self, name: &'a str) -> Op<'a> {
+        self.context.op(name).on(self)
+    }
+
+    /// One tensor for each component, as one tensor on this device. Nothing is copied or moved.
+    pub fn pack(&self, parts: &[TensorHandle]) -> Result<TensorHandle> {
+        self.op(PACK).input_list(parts).run_one()
+    }
+
+    /// The components' parts of a tensor on this device.
+    pub fn unpack(&self, tensor: &TensorHandle) -> Result<Vec<TensorHandle>> {
+        Ok(self.op(UNPACK).attr("num_replicas", self.components.len() as i64).input(tensor).run()?.into_vec())
+    }
+
+    /// The int64 scalar that is `i` on component `i`.
+    pub fn device_ids(&self) -> Result<TensorHandle> {
+        self.op("DeviceID").run_one()
+    }
+
+    /// Starts a function that is written for one device, and is run with its batch shared among as many replicas as
+    /// there are components. It takes and gives ordinary tensors, and computes what one device would.
+    pub fn partitioned<'a>(&'a self, function: &'a str) -> Op<'a> {
+        let mut op = self.context.op(function);
+        op.replicas = Some(self.components.len());
+        op
+    }
+}
+
+impl std::ops::Deref for ParallelDevice {
+    type Target = Device;
+    fn deref(&self) -> &Device {
+        &self.device
+    }
+}
+
+struct ParallelTensor {
+    parts: SmallVec<[TensorHandle; 2]>,
+    components: Arc<[Device]>,
+}
+
+impl CustomTensor for ParallelTensor {
+    fn shape(&self) -> Result<PartialShape> {
+        let mut common = self.parts[0].shape()?;
+        for part in &self.parts[1..] {
+            match (&mut common.0, part.shape()?.0) {
+                (Some(common), Some(own)) if common.len() == own.len() => {
+                    common.iter_mut().zip(own).for_each(|(common, own)| *common = own.filter(|_| *common == own));
+                }
+                _ => bail!(Unimplemented, "the components of a parallel tensor differ in rank, so it has no shape"),
+            }
+        }
+        Ok(common)
+    }
+
+    fn summary(&self) -> Result<String> {
+        let names = || self.components.iter().map(Device::parsed_name);
+        let in_one_task = names().all(|name| name.same_task(self.components[0].parsed_name()));
+        let entries = names().zip(&self.parts).map(|(name, part)| {
+            Ok(format!("{:?}: {}", if in_one_task { name.local() } else { name.to_string() }, part.summary()?))
+        });
+        Ok(format!("{{{}}}", entries.collect::<Result<Vec<_>>>()?.join(", ")))
+    }
+
+    fn cost(&self) -> Option<usize> {
+        self.parts.iter().map(TensorHandle::cost).sum()
+    }
+}
+
+struct Parallel {
+    components: Arc<[Device]>,
+    is_prompt: bool,
+    ids: OnceLock<Vec<TensorHandle>>,
+    /// A team has one executor for each component. Each use of the device that overlaps another takes its own, so
+    /// a device that is a component twice, or is used by two threads, never waits for itself.
+    idle_teams: Mutex<Vec<Team>>,
+}
+
+fn parts_on<'a>(device: &Device, tensor: &'a TensorHandle) -> Option<&'a [TensorHandle]> {
+    Some(&tensor.downcast::<ParallelTensor>().filter(|_| tensor.device() == device)?.parts)
+}
+
+impl Parallel {
+    fn tuple(&self, device: &Device, parts: impl IntoIterator<Item = TensorHandle>) -> Result<TensorHandle> {
+        let parts: SmallVec<[_; 2]> = parts.into_iter().collect();
+        let dtype = parts[0].dtype();
+        if let Some(other) = parts.iter().find(|part| part.dtype() != dtype) {
+            bail!(Internal, "the components of a parallel tensor differ in dtype: {dtype} and {}", other.dtype());
+        }
+        Ok(TensorHandle::custom(device, dtype, ParallelTensor { parts, components: self.components.clone() }))
+    }
+
+    fn pack(&self, device: &Device, op: &Op) -> Result<TensorHandle> {
+        let (count, inputs) = (self.components.len(), op.inputs());
+        let declared = op.attrs().find("N").map_or(Ok(inputs.len()), |_| op.attrs().get("N"))?;
+        ensure!(
+            inputs.len() == count && declared == count,
+            "{device} has {count} components, so it packs {count} tensors"
+        );
+        ensure!(
+            inputs.iter().all(|input| input.device() != device),
+            "cannot pack a tensor that is on {device} already"
+        );
+        self.tuple(device, inputs.iter().copied().cloned())
+    }
+
+    fn unpack(&self, device: &Device, op: &Op) -> Result<Outputs> {
+        let count = self.components.len();
+        ensure!(
+            op.attrs().get::<usize>("num_replicas")? == count,
+            "num_replicas must be {count}, the size of {device}"
+        );
+        let parts = if let [input] = op.inputs() { parts_on(device, input) } else { None };
+        Ok(parts.ok_or_else(|| error!(InvalidArgument, "only one tensor that is on {device} can be unpacked"))?.into())
+    }
+
+    fn ids(&self, device: &Device, context: &Context) -> Result<TensorHandle> {
+        if self.ids.get().is_none() {
+            let copies =
+                self.components.iter().zip(0i64..).map(|(component, id)| context.copy(&context.tensor(id), component));
+            let ids = copies.collect::<Result<_>>()?;
+            self.ids.get_or_init(|| ids);
+        }
+        self.tuple(device, self.ids.wait().iter().cloned())
+    }
+
+    /// The op as component `index` runs it. An input that is not on this device goes to every component.
+    fn share<'a>(&'a self, device: &Device, op: &'a Op, index: usize) -> Op<'a> {
+        let inputs = op.inputs().iter().map(|&input| parts_on(device, input).map_or(input, |parts| &parts[index]));
+        op.with_inputs(inputs).on(&self.components[index])
+    }
+
+    fn is_cheap(&self, op: &Op) -> bool {
+        let elements = || op.inputs().iter().map(|input| input.cost()).sum::<Option<usize>>();
+        self.is_prompt
+            && elements().is_some_and(|count| count <= CHEAP_ELEMENTS)
+            && Kernel::of(op).is_ok_and(|kernel| kernel.is_simple)
+    }
+
+    /// Runs every component on an executor of its own. A failure cancels the others, and all are waited for.
+    fn run_concurrently(&self, device: &Device, op: &Op) -> Result<SmallVec<[Result<Outputs>; 2]>> {
+        let (count, cancellation) = (self.components.len(), Cancellation::under(op.cancellation()));
+        let results: Vec<_> = (0..count).map(|_| OnceLock::new()).collect();
+        let mut team = self.idle_teams.lock().pop().unwrap_or_else(|| Team::new(count));
+        team.start(count).map_err(|cause| error!(ResourceExhausted, "cannot start {count} threads: {cause}"))?;
+        team.each(count, &|index| {
+            let run = || crate::host::catching(|| self.share(device, op, index).under(&cancellation).run_now());
+            if results[index].get_or_init(run).is_err() {
+                cancellation.cancel();
+            }
+        });
+        self.idle_teams.lock().push(team);
+        Ok(results.into_iter().filter_map(OnceLock::into_inner).collect())
+    }
+
+    fn run(&self, device: &Device, op: &Op) -> Result<Outputs> {
+        let is_shared_resource = |input: &&TensorHandle| input.dtype() == DType::Resource && input.device() != device;
+        ensure!(
+            !op.inputs().iter().any(is_shared_resource),
+            "{} cannot give one variable to every component of {device}; pack one for each",
+            op.name()
+        );
+        let results = if self.components.len() == 1 || self.is_cheap(op) {
+            (0..self.components.len()).map(|index| self.share(device, op, index).run_now()).collect()
+        } else {
+            self.run_concurrently(device, op)?
+        };
+        // A cancelled component only echoes another's failure.
+        let errors = results.iter().filter_map(|result| result.as_ref().err());
+        if let Some(error) = errors.min_by_key(|error| error.code() == Code::Cancelled) {
+            return Err(Error::clone(error));
+        }
+        let outputs = || results.iter().flatten();
+        let count = outputs().map(Outputs::len).max().unwrap_or(0);
+        if outputs().any(|own| own.len() != count) {
+            bail!(Internal, "the components of {device} gave different numbers of results for {}", op.name());
+        }
+        (0..count).map(|index| self.tuple(device, outputs().map(|own| own[index].clone()))).collect()
+    }
+}
+
+impl CustomDevice for Parallel {
+    fn execute(&self, device: &Device, op: &Op) -> Result<Outputs> {
+        let output = match op.name() {
+            PACK => self.pack(device, op)?,
+            "DeviceID" => self.ids(device, op.context())?,
+            UNPACK => return self.unpack(device, op),
+            _ => return self.run(device, op),
+        };
+        Ok(smallvec::smallvec![output])
+    }
+
+    fn copy_on(&self, device: &Device, context: &Context, tensor: &TensorHandle) -> Result<TensorHandle> {
+        ensure!(
+            tensor.dtype() != DType::Resource,
+            "cannot give one variable to every component of {device}; pack one for each"
+        );
+        let copies = self.components.iter().map(|component| context.copy(tensor, component));
+        self.tuple(device, copies.collect::<Result<Vec<_>>>()?)
+    }
+
+    fn copy_off(&self, device: &Device, tensor: &TensorHandle) -> Result<TensorHandle> {
+        match parts_on(device, tensor) {
+            Some([only]) => Ok(only.clone()),
+            _ => bail!(
+                Unimplemented,
+                "a tensor on {device} has a value for each component, so it cannot be copied off; unpack it"
+            ),
+        }
+    }
+
+    fn is_prompt(&self) -> bool {
+        self.is_prompt
+    }
+}

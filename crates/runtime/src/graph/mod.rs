@@ -1,0 +1,44 @@
+//! Running programs: regions and their plans, and the order of segments.
+
+mod budget;
+mod dataflow;
+mod plan;
+mod runner;
+
+use ringstep_ops::Site;
+use ringstep_tensor::{Result, bail};
+
+pub(crate) use self::budget::Budget;
+pub use self::plan::PlanReport;
+pub(crate) use self::runner::Runner;
+use crate::{Cancellation, Context, Device};
+
+/// What a running program is part of.
+#[derive(Clone, Copy)]
+pub(crate) struct Scope<'a> {
+    pub context: &'a Context,
+    /// The device that the program was called on, which is one of this process.
+    pub device: &'a Device,
+    pub cancellation: Option<&'a Cancellation>,
+}
+
+impl<'a> Scope<'a> {
+    /// A call on the context's first device.
+    pub fn of(context: &'a Context) -> Self {
+        Self { context, device: &context.cpus()[0], cancellation: None }
+    }
+
+    pub fn check_cancellation(&self) -> Result<()> {
+        if self.cancellation.is_some_and(Cancellation::is_cancelled) {
+            bail!(Cancelled, "it was cancelled");
+        }
+        Ok(())
+    }
+
+    /// The device that an instruction asks for if this process has it, and else the caller's.
+    pub fn device_of(&self, site: &Site) -> Device {
+        let wanted =
+            site.device.as_ref().and_then(|name| self.context.find_device(&name.or(self.device.parsed_name())));
+        wanted.filter(|device| device.resources().is_some()).unwrap_or_else(|| self.device.clone())
+    }
+}

@@ -1,0 +1,159 @@
+//! Runs a program region by region, and keeps the plans.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock};
+use ringstep_ops::{Instruction, Kernel, Program, Region, Variable};
+use ringstep_tensor::{DType, Result, Tensor, ensure};
+use rustc_hash::FxHashMap;
+
+use super::plan::{Frame, Plan};
+use super::{PlanReport, Scope, dataflow};
+use crate::host;
+
+/// Plans kept for one position of a program. The oldest makes room for a new one.
+const PLANS_PER_POSITION: usize = 64;
+
+struct Entry {
+    region: Region,
+    plan: Plan,
+}
+
+/// A program with its plans. It holds no context, so that a context can hold it.
+pub(crate) struct Runner {
+    pub program: Arc<Program>,
+    /// The number of replicas, if it is not the context's.
+    replicas: Option<usize>,
+    /// By the position that they start at, newest last.
+    plans: RwLock<FxHashMap<usize, Vec<Arc<Entry>>>>,
+    #[allow(clippy::vec_box, reason = "a frame moves in and out at every call")]
+    idle_frames: Mutex<Vec<Box<Frame>>>,
+}
+
+impl Runner {
+    pub fn new(program: Arc<Program>, replicas: Option<usize>) -> Self {
+        Self { program, replicas, plans: RwLock::default(), idle_frames: Mutex::default() }
+    }
+
+    pub fn call(&self, scope: &Scope, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let mut outputs = Vec::new();
+        self.call_with(scope, inputs.iter(), |output| outputs.push(output))?;
+        Ok(outputs)
+    }
+
+    /// Runs the program, and hands each result to `deliver`.
+    pub fn call_with<'a>(
+        &self,
+        scope: &Scope,
+        inputs: impl ExactSizeIterator<Item = &'a Tensor>,
+        deliver: impl FnMut(Tensor),
+    ) -> Result<()> {
+        let mut frame = self.idle_frames.lock().pop().unwrap_or_default();
+        let result = self.bind(inputs, &mut frame).and_then(|()| self.run(scope, &mut frame));
+        let result = result.and_then(|()| self.collect(&frame, deliver));
+        let Frame { slots, filled, .. } = &mut *frame;
+        filled.drain(..).for_each(|slot| slots[slot] = None);
+        self.idle_frames.lock().push(frame);
+        result
+    }
+
+    fn bind<'a>(&self, inputs: impl ExactSizeIterator<Item = &'a Tensor>, frame: &mut Frame) -> Result<()> {
+        let expected = self.program.input_dtypes();
+        ensure!(inputs.len() == expected.len(), "expected {} inputs but got {}", expected.len(), inputs.len());
+        frame.slots.resize(self.program.dtypes().len(), None);
+        for (slot, (input, &dtype)) in inputs.zip(expected).enumerate() {
+            // A reference variable is a handle where the graph expects the dtype of its value.
+            ensure!(
+                [dtype, DType::Resource].contains(&input.dtype()),
+                "input {slot} must be {dtype} but is {}",
+                input.dtype()
+            );
+            frame.fill(slot, input.clone());
+        }
+        Ok(())
+    }
+
+    fn collect(&self, frame: &Frame, mut deliver: impl FnMut(Tensor)) -> Result<()> {
+        for &slot in self.program.outputs() {
+            let tensor = frame.tensor(slot);
+            let is_reference = tensor.dtype() != self.program.dtypes()[slot];
+            deliver(if is_reference { Variable::of(tensor)?.read()? } else { tensor.clone() });
+        }
+        Ok(())
+    }
+
+    fn run(&self, scope: &Scope, frame: &mut Frame) -> Result<()> {
+        if !self.program.segments().is_empty() {
+            return dataflow::run(self, scope, frame);
+        }
+        let (mut position, end) = (0, self.program.instructions().len());
+        while position < end {
+            position = self.run_region(scope, position..end, frame)?;
+            if position < end {
+                let Frame { slots, filled, .. } = frame;
+                filled.retain(|&slot| self.program.is_needed_from(slot, position) || slots[slot].take().is_none());
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs as many of the instructions at `positions` as one plan covers, and returns the position after those.
+    pub(super) fn run_region(&self, scope: &Scope, positions: Range<usize>, frame: &mut Frame) -> Result<usize> {
+        scope.check_cancellation()?;
+        let (start, budget, mut rejected) = (positions.start, &scope.context.0.budget, Vec::new());
+        loop {
+            let suits = |entry: &&Arc<Entry>| {
+                entry.region.admits(&frame.slots) && !rejected.iter().any(|other| Arc::ptr_eq(entry, other))
+            };
+            let known = self.plans.read().get(&start).and_then(|entries| entries.iter().rfind(suits)).cloned();
+            let entry = known.map_or_else(|| self.compile(scope, positions.clone(), frame), Ok)?;
+            match &entry.region.compiled {
+                None => self.run_on_host(scope, start, frame)?,
+                Some(compiled) if entry.plan.run(compiled, frame, budget)? => {}
+                Some(_) => {
+                    rejected.push(entry);
+                    continue;
+                }
+            }
+            return Ok(entry.region.end);
+        }
+    }
+
+    fn compile(&self, scope: &Scope, positions: Range<usize>, frame: &Frame) -> Result<Arc<Entry>> {
+        let region = Region::trace(&self.program, positions.clone(), &frame.slots)?;
+        let compile = |compiled| Plan::compile(compiled, &scope.context.0.budget, self.replicas);
+        let plan = region.compiled.as_ref().map_or(Ok(Plan::EMPTY), compile)?;
+        let entry = Arc::new(Entry { region, plan });
+        let mut plans = self.plans.write();
+        let entries = plans.entry(positions.start).or_default();
+        if entries.len() == PLANS_PER_POSITION {
+            entries.remove(0);
+        }
+        entries.push(entry.clone());
+        Ok(entry)
+    }
+
+    fn run_on_host(&self, scope: &Scope, position: usize, frame: &mut Frame) -> Result<()> {
+        let instruction = &self.program.instructions()[position];
+        if is_run_by_runtime(instruction) {
+            let outputs = host::run(scope, instruction, &frame.inputs_of(instruction))?;
+            frame.fill_outputs(instruction, outputs);
+            return Ok(());
+        }
+        let computed = Region::immediate(&self.program, position, &frame.slots)?;
+        Plan::EMPTY.run(&computed, frame, &scope.context.0.budget).map(drop)
+    }
+
+    pub fn explain(&self) -> Vec<PlanReport> {
+        let plans = self.plans.read();
+        let mut positions: Vec<_> = plans.iter().collect();
+        positions.sort_by_key(|(position, _)| **position);
+        let entries = positions.into_iter().flat_map(|(_, entries)| entries);
+        entries.filter_map(|entry| entry.plan.report(entry.region.compiled.as_ref()?)).collect()
+    }
+}
+
+fn is_run_by_runtime(instruction: &Instruction) -> bool {
+    instruction.op().is_some_and(|op| matches!(op.kernel, Kernel::Runtime | Kernel::Waiting))
+}

@@ -1,0 +1,63 @@
+//! The ops that the runtime runs itself, because it owns what they act on.
+
+mod feeds;
+mod variables;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use ringstep_ops::{Instruction, OpDef};
+use ringstep_tensor::{Context, Result, Tensor, bail, error};
+
+use self::feeds::Feeds;
+pub(crate) use self::variables::ANONYMOUS;
+use self::variables::Variables;
+use crate::graph::Scope;
+
+/// What one device of this process owns.
+pub(crate) struct Resources {
+    /// Its position among the context's devices, which is also its ordinal for infeed and outfeed.
+    pub index: usize,
+    variables: Variables,
+    feeds: Feeds,
+}
+
+impl Resources {
+    pub fn new(index: usize) -> Self {
+        Self { index, variables: Variables::default(), feeds: Feeds::default() }
+    }
+}
+
+/// Runs an instruction that has no lowering.
+pub(crate) fn run(scope: &Scope, instruction: &Instruction, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    let (name, attrs) = (instruction.op().map_or("", OpDef::name), &*instruction.attrs);
+    let device = scope.device_of(&instruction.site);
+    let scope = &Scope { device: &device, ..*scope };
+    let run = || match (name, device.resources()) {
+        ("VarHandleOp", Some(own)) => Ok(vec![own.variables.handle(&device, own.index, attrs)?]),
+        ("DestroyResourceOp", _) => variables::destroy(&inputs[0], attrs),
+        ("PartitionedCall" | "StatefulPartitionedCall", _) => call(scope, instruction, inputs),
+        (_, Some(own)) if name.starts_with("Infeed") || name.starts_with("Outfeed") => {
+            feeds::run(scope, own, name, attrs, inputs)
+        }
+        _ => bail!(NotFound, "it has no kernel on {device}"),
+    };
+    run().context(|| &instruction.site.origin)
+}
+
+fn call(scope: &Scope, instruction: &Instruction, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    let outputs = scope.context.runner(&instruction.attrs.get("f")?)?.call(scope, inputs)?;
+    let (found, declared) =
+        (Vec::from_iter(outputs.iter().map(Tensor::dtype)), instruction.attrs.get::<Vec<_>>("Tout")?);
+    ringstep_tensor::ensure!(found == declared, "the function returns {found:?} where {declared:?} is declared");
+    Ok(outputs)
+}
+
+/// Turns a panic into an error, for work whose result another thread is waiting for.
+pub(crate) fn catching<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(error!(Internal, "an op panicked")))
+}
+
+/// A builder for a thread that runs programs.
+pub(crate) fn thread(name: &str) -> std::thread::Builder {
+    std::thread::Builder::new().name(name.into())
+}
