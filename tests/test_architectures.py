@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from keras import layers
 
+from bench.workloads import WORKLOADS
 from harness.agreement import assert_same_outputs, assert_same_training
 from harness.subject import MODES, ONE_STEP, Subject
 
@@ -24,7 +25,7 @@ def depthwise():
     image = keras.Input((12, 10, 5), name="image")
     x = layers.DepthwiseConv2D(3, strides=2, padding="same", depth_multiplier=2, use_bias=False)(image)
     x = layers.ReLU(6)(layers.BatchNormalization()(x))
-    x = layers.SeparableConv2D(9, 3, activation="swish")(x)
+    x = layers.SeparableConv2D(9, 3, activation="hard_swish")(x)
     gate = layers.Dense(9, "sigmoid")(layers.GlobalAveragePooling2D(keepdims=True)(x))
     return image, layers.GlobalMaxPooling2D()(x * gate)
 
@@ -52,12 +53,17 @@ def frozen_layer():
     return features, layers.LayerNormalization()(x)
 
 
-@pytest.fixture(
-    scope="module", params=[odd_convolutions, depthwise, sequence_convolutions, several_inputs, frozen_layer]
-)
-def subject(request, tmp_path_factory):
+def swish():
+    features = keras.Input((7,), name="features")
+    return features, layers.Dense(9, "swish")(features)
+
+
+ARCHITECTURES = [odd_convolutions, depthwise, sequence_convolutions, several_inputs, frozen_layer]
+
+
+def subject_of(architecture, folder):
     keras.utils.set_random_seed(0)
-    inputs, features = request.param()
+    inputs, features = architecture()
     model = keras.Model(inputs, layers.Dense(CLASSES)(features))
     random = np.random.default_rng(0)
 
@@ -66,7 +72,12 @@ def subject(request, tmp_path_factory):
         return (random.normal(size=shape) if x.dtype == "float32" else random.integers(IDS, size=shape)).astype(x.dtype)
 
     labels = random.integers(CLASSES, size=ROWS, dtype=np.int32)
-    return Subject(tmp_path_factory.mktemp("model"), model, {x.name: examples(x) for x in model.inputs}, labels)
+    return Subject(folder, model, {x.name: examples(x) for x in model.inputs}, labels)
+
+
+@pytest.fixture(scope="module", params=ARCHITECTURES)
+def subject(request, tmp_path_factory):
+    return subject_of(request.param, tmp_path_factory.mktemp("model"))
 
 
 def test_run_matches_tensorflow(program, subject):
@@ -77,3 +88,29 @@ def test_run_matches_tensorflow(program, subject):
 @pytest.mark.parametrize("replicas", [1, 3])
 def test_one_step_matches_keras(program, subject, mode, replicas):
     assert_same_training(subject.by_ringstep(program, ONE_STEP, mode, replicas=replicas), subject.by_keras(ONE_STEP))
+
+
+def test_a_whole_batch_of_resnet_without_kinks(program, tmp_path):
+    """With ELU, whose slope is continuous, one step can be compared at the size that the benchmark runs."""
+
+    def smooth(layer):
+        return layers.ELU() if isinstance(layer, layers.ReLU) else layer
+
+    resnet = WORKLOADS["resnet"]
+    x, y = resnet.examples(resnet.batch_size)
+    subject = Subject(tmp_path, keras.models.clone_model(resnet.model(), clone_function=smooth), {"x": x}, y)
+    for mode, replicas in (("label", 1), ("label", 2), ("step", 3)):
+        assert_same_training(
+            subject.by_ringstep(program, ONE_STEP, mode, replicas=replicas), subject.by_keras(ONE_STEP)
+        )
+
+
+UNSUPPORTED = pytest.mark.xfail(
+    strict=True, reason="TensorFlow's swish has a tf.custom_gradient, which --label refuses"
+)
+
+
+@pytest.mark.parametrize("mode", [pytest.param("label", marks=UNSUPPORTED), "step"])
+def test_custom_gradient(program, tmp_path, mode):
+    subject = subject_of(swish, tmp_path)
+    assert_same_training(subject.by_ringstep(program, ONE_STEP, mode), subject.by_keras(ONE_STEP))

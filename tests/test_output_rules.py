@@ -46,7 +46,7 @@ def test_overwrite_replaces_nothing_but_a_saved_model(program, file):
 @pytest.mark.parametrize("output", [MODEL, f"./{MODEL}/", "digits/../digits/model", "link", "digits"])
 def test_the_output_never_replaces_the_model(program, digits, output):
     (program.folder / "link").symlink_to(digits / "model")
-    program.refuses("train", MODEL, **TRAIN | {"output": output}, overwrite=True, naming=["input|SavedModel"])
+    program.refuses("train", MODEL, **TRAIN | {"output": output}, overwrite=True, naming=["replace", "model"])
 
 
 @pytest.mark.parametrize("option", ["data", "validation"])

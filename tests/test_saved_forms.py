@@ -38,6 +38,14 @@ def test_a_plain_export_trains_in_inference_mode_when_asked(program, tmp_path):
     assert_same_training(ours, plain_export(tmp_path, keras.layers.Identity()).by_keras(ONE_STEP))
 
 
+def test_a_plain_export_keeps_its_frozen_layer(program, tmp_path):
+    keras.utils.set_random_seed(0)
+    x = keras.Input((6,), name="x")
+    model = keras.Model(x, keras.layers.Dense(3)(keras.layers.Dense(8, "tanh", trainable=False)(x)))
+    subject = PlainExport(tmp_path, model, {"x": X}, Y)
+    assert_same_training(subject.by_ringstep(program, ONE_STEP), subject.by_keras(ONE_STEP))
+
+
 @pytest.mark.parametrize("replicas", [1, 3])
 def test_a_legacy_save_keeps_its_penalty_batch_statistics_and_frozen_layer(program, tmp_path, replicas):
     tf_keras.utils.set_random_seed(0)

@@ -12,6 +12,7 @@ from harness.agreement import (
     assert_same_outputs,
     assert_same_training,
 )
+from harness.kinks import rows_clear_of_kinks
 from harness.program import contents
 from harness.subject import MODES, ONE_STEP, TWENTY_STEPS
 
@@ -20,8 +21,7 @@ each_mode = pytest.mark.parametrize("mode", MODES)
 
 REPLICAS = [1, 2, 3, 7]
 # Batches of 13 and then 4 examples: the first splits unevenly, and the second leaves some of 7 replicas with none.
-SHORT_LAST_BATCH = replace(TWENTY_STEPS["sgd"], epochs=2, rows=17, batch_size=13)
-FEWER_THAN_REPLICAS = replace(ONE_STEP, rows=2)
+SHORT_LAST_BATCH = replace(TWENTY_STEPS["sgd"], epochs=2, rows=range(17), batch_size=13)
 
 
 def loss_tolerance(name):
@@ -48,7 +48,8 @@ def test_run_in_training_mode_matches_tensorflow(program, workload, name):
 @pytest.mark.parametrize("replicas", REPLICAS)
 def test_one_step_matches_keras(program, workload, name, mode, replicas):
     subject = workload(name)
-    assert_same_training(subject.by_ringstep(program, ONE_STEP, mode, replicas=replicas), subject.by_keras(ONE_STEP))
+    recipe = replace(ONE_STEP, rows=rows_clear_of_kinks(subject, 8)) if name == "resnet" else ONE_STEP
+    assert_same_training(subject.by_ringstep(program, recipe, mode, replicas=replicas), subject.by_keras(recipe))
 
 
 @each_mode
@@ -76,15 +77,16 @@ def test_short_last_batch(program, workload, name, mode):
 @each_mode
 def test_fewer_examples_than_replicas(program, workload, name, mode):
     subject = workload(name)
+    recipe = replace(ONE_STEP, rows=rows_clear_of_kinks(subject, 2) if name == "resnet" else range(2))
     for replicas in (3, 7):
-        ours = subject.by_ringstep(program, FEWER_THAN_REPLICAS, mode, replicas=replicas)
-        assert_same_training(ours, subject.by_keras(FEWER_THAN_REPLICAS))
+        ours = subject.by_ringstep(program, recipe, mode, replicas=replicas)
+        assert_same_training(ours, subject.by_keras(recipe))
 
 
 @each_mode
 @pytest.mark.parametrize("shuffle", [False, True], ids=["in_order", "shuffled"])
 def test_the_same_command_gives_the_same_bits(program, workload, name, mode, shuffle):
-    recipe = replace(TWENTY_STEPS["adam"], epochs=2, rows=30, batch_size=12)
+    recipe = replace(TWENTY_STEPS["adam"], epochs=2, rows=range(30), batch_size=12)
 
     def train():
         losses = workload(name).by_ringstep(program, recipe, mode, replicas=3, no_shuffle=not shuffle).losses

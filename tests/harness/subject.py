@@ -1,5 +1,6 @@
 """A Keras model and its data, trained in the same way by Keras and by ringstep."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import urlencode
@@ -21,7 +22,7 @@ class Recipe:
     optimizer: str
     learning_rate: float | None = None
     epochs: int = 1
-    rows: int | None = None
+    rows: Sequence[int] | None = None
     batch_size: int | None = None
     momentum: float | None = None
     weight_decay: float | None = None
@@ -38,6 +39,10 @@ class Recipe:
 ONE_STEP = Recipe("sgd", 1.0)
 # With one batch an epoch, an epoch's loss is a step's.
 TWENTY_STEPS = {optimizer: Recipe(optimizer, epochs=20) for optimizer in ("sgd", "adam")}
+
+
+def take(array, rows):
+    return array if rows is None else array[list(rows)]
 
 
 class Subject:
@@ -58,7 +63,7 @@ class Subject:
             variable.assign(value)
 
     def keras_inputs(self, rows=None):
-        return keras.tree.map_structure(lambda x: self.inputs[x.name][:rows], self.model.input)
+        return keras.tree.map_structure(lambda x: take(self.inputs[x.name], rows), self.model.input)
 
     def keras_outputs(self, training=False):
         outputs = self.model(self.keras_inputs(), training=training).numpy()
@@ -68,6 +73,9 @@ class Subject:
     @cached_property
     def exported(self):
         """A SavedModel with the signatures `serving_default` and `training`."""
+        # Freezing a layer does not reach TensorFlow's variables, whose flag is the one that is saved.
+        for variable in self.model.non_trainable_variables:
+            variable.value._trainable = False
         save(self.folder / "forward", self.model.variables, forward_signatures(self.model))
         return self.folder / "forward"
 
@@ -85,12 +93,12 @@ class Subject:
         return [checkpoint.get_tensor(f"state/{index}/.ATTRIBUTES/VARIABLE_VALUE") for index in range(len(self.names))]
 
     def batch_size(self, recipe):
-        return recipe.batch_size or recipe.rows or len(self.labels)
+        return recipe.batch_size or len(recipe.rows or self.labels)
 
     def by_keras(self, recipe):
         if recipe not in self.keras_results:
             self.model.compile(recipe.keras_optimizer(), self.keras_loss, jit_compile=False)
-            x, y = self.keras_inputs(recipe.rows), self.labels[: recipe.rows]
+            x, y = self.keras_inputs(recipe.rows), take(self.labels, recipe.rows)
             history = self.model.fit(x, y, self.batch_size(recipe), recipe.epochs, verbose=0, shuffle=False).history
             self.keras_results[recipe] = Training(history["loss"], self.names, self.initial, self.values())
             self.reset()
@@ -98,7 +106,7 @@ class Subject:
 
     def train_call(self, program, recipe, mode, **overrides):
         """The model and the options for `ringstep train`."""
-        arrays = {name: array[: recipe.rows] for name, array in (self.inputs | {"y": self.labels}).items()}
+        arrays = {name: take(array, recipe.rows) for name, array in (self.inputs | {"y": self.labels}).items()}
         options = {
             "data": program.npz("data.npz", **arrays),
             "batch_size": self.batch_size(recipe),
