@@ -90,6 +90,11 @@ impl Region {
         connect(program, position..position + 1, &tracer).context(|| &instruction.site.origin)
     }
 
+    /// Whether all that it assumes about slots is their dtypes and shapes.
+    pub fn depends_on_types_only(&self) -> bool {
+        self.guards.iter().all(|(_, guard)| matches!(guard, Guard::Type(_)))
+    }
+
     /// Whether the region is right for these slots, provided that its variables are distinct.
     pub fn admits(&self, slots: &[Option<Tensor>]) -> bool {
         self.guards.iter().all(|(slot, guard)| {

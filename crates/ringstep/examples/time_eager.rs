@@ -1,4 +1,4 @@
-//! Prints the median nanoseconds of a small eager `Mul`, on one device and on a parallel device of two.
+//! Prints the median nanoseconds of a small eager `Mul`, on one device or, given `2`, on a parallel device.
 
 use std::hint::black_box;
 use std::time::Instant;
@@ -23,8 +23,8 @@ fn main() -> Result<()> {
     let context = Context::with_cpus(2)?;
     let device = ParallelDevice::new(&context, &["CPU:0", "CPU:1"])?;
     let x = context.tensor(Tensor::vector(&[1f32, 2.0]));
-    let one = nanoseconds(&context, &context.cpus()[0], &x)?;
-    let parallel = nanoseconds(&context, &device, &context.copy(&x, &device)?)?;
-    println!(r#"{{"one device": {one:.1}, "parallel device": {parallel:.1}}}"#);
+    let is_parallel = std::env::args().nth(1).is_some_and(|components| components == "2");
+    let device = if is_parallel { &device } else { &context.cpus()[0] };
+    println!("{:.1}", nanoseconds(&context, device, &context.copy(&x, device)?)?);
     Ok(())
 }

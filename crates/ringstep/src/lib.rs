@@ -68,3 +68,8 @@ fn listed<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
         (_, more) => format!("{} and {more} more", shown.join(", ")),
     }
 }
+
+/// The manual's examples, run as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/eager.md")]
+struct EagerManual;

@@ -19,6 +19,7 @@ pub struct Tensor {
 }
 
 impl Tensor {
+    #[inline]
     fn over(dtype: DType, shape: Shape, storage: Storage) -> Self {
         Self { dtype, shape, storage: Arc::new(storage), start: 0 }
     }
@@ -54,6 +55,16 @@ impl Tensor {
     /// A tensor of rank 1.
     pub fn vector<T: Element>(values: &[T]) -> Self {
         Self::new([values.len()], values).expect("a copy of a slice fits in memory")
+    }
+
+    /// A tensor of a plain dtype whose bytes `fill` writes, starting from zeros.
+    #[inline]
+    pub fn filled_by(dtype: DType, shape: Shape, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Self> {
+        shape.check()?;
+        ensure!(dtype.is_plain(), "{dtype} elements are not plain bytes");
+        let mut bytes = AlignedBytes::zeroed(shape.count() * dtype.size())?;
+        fill(&mut bytes)?;
+        Ok(Self::over(dtype, shape, Storage::Owned(bytes)))
     }
 
     /// A copy of little-endian element bytes.
@@ -116,6 +127,7 @@ impl Tensor {
         self.shape.count()
     }
 
+    #[inline]
     fn byte_range(&self) -> Range<usize> {
         self.start * self.dtype.size()..(self.start + self.count()) * self.dtype.size()
     }

@@ -7,8 +7,10 @@ use std::sync::{Arc, PoisonError};
 use crate::sync::{Condvar, Mutex, MutexGuard};
 use crate::{Cancellation, thread};
 
-/// Gets the cancellation to run under, or the earlier error because of which it must not run. It must not panic.
-pub type Job<E> = Box<dyn FnOnce(Result<&Cancellation, &E>) -> Result<(), E> + Send>;
+/// Gets the cancellation to run under, or the earlier error because of which it must not run, and a function to
+/// report its own error to. It must do that before it tells anyone else, who might go on to clear the error, and it
+/// must not panic.
+pub type Job<E> = Box<dyn FnOnce(Result<&Cancellation, &E>, &dyn Fn(E)) + Send>;
 
 /// A queue of jobs in which the first error stays: later jobs are given it instead of running, until it is cleared.
 ///
@@ -54,10 +56,8 @@ impl<E: Clone> Shared<E> {
             let Some(job) = state.jobs.pop_front() else { return };
             let permission = state.error.clone().map_or_else(|| Ok(state.cancellation.clone()), Err);
             drop(state);
-            let outcome = job(permission.as_ref());
-            let mut state = self.lock();
-            state.error = state.error.take().or(outcome.err());
-            state.finished += 1;
+            job(permission.as_ref(), &|error| _ = self.lock().error.get_or_insert(error));
+            self.lock().finished += 1;
             self.changed.notify_all();
         }
     }

@@ -65,10 +65,11 @@ impl From<std::io::Error> for Failure {
 /// A job that appends a digit to `log`, if it is allowed to run.
 fn logging(log: &Arc<AtomicUsize>, digit: usize, outcome: Result<(), Failure>) -> Job<Failure> {
     let log = Arc::clone(log);
-    Box::new(move |permission| {
-        permission.map_err(Failure::clone)?;
-        log.store(log.load(Relaxed) * 10 + digit, Relaxed);
-        outcome
+    Box::new(move |permission, report| {
+        if permission.is_ok() {
+            log.store(log.load(Relaxed) * 10 + digit, Relaxed);
+            outcome.unwrap_or_else(report);
+        }
     })
 }
 
@@ -97,9 +98,9 @@ fn a_sequence_keeps_its_order_and_its_first_error_until_that_is_cleared() {
 fn cancelling_a_sequence_wakes_its_job_and_leaves_it_usable() {
     check(|| {
         let (sequence, log) = (Sequence::default(), Arc::new(AtomicUsize::new(0)));
-        let blocked = |permission: Result<&Cancellation, &Failure>| {
+        let blocked = |permission: Result<&Cancellation, &Failure>, report: &dyn Fn(Failure)| {
             sleep_until_cancelled(permission.unwrap());
-            Err(Failure("cancelled"))
+            report(Failure("cancelled"));
         };
         sequence.submit(Box::new(blocked)).unwrap();
         sequence.cancel();
@@ -113,8 +114,7 @@ fn cancelling_a_sequence_wakes_its_job_and_leaves_it_usable() {
 fn a_dropped_sequence_still_runs_its_jobs() {
     check(|| {
         let (sender, receiver) = loom::sync::mpsc::channel();
-        let report = move |_: Result<&Cancellation, &Failure>| sender.send(7).map_err(|_| Failure("unheard"));
-        Sequence::default().submit(Box::new(report)).unwrap();
+        Sequence::<Failure>::default().submit(Box::new(move |_, _| sender.send(7).unwrap())).unwrap();
         assert_eq!(receiver.recv(), Ok(7));
     });
 }

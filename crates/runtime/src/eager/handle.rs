@@ -22,7 +22,13 @@ pub struct TensorHandle(Arc<Inner>);
 struct Inner {
     dtype: DType,
     device: Device,
-    content: OnceLock<Result<Content>>,
+    content: Cell,
+}
+
+/// Most handles are ready from the start, and filling a `OnceLock` is a tenth of the cost of a small op.
+enum Cell {
+    Ready(Content),
+    Pending(OnceLock<Result<Content>>),
 }
 
 enum Content {
@@ -57,36 +63,41 @@ impl Context {
 }
 
 impl TensorHandle {
-    fn new(dtype: DType, device: &Device, content: OnceLock<Result<Content>>) -> Self {
+    fn new(dtype: DType, device: &Device, content: Cell) -> Self {
         Self(Arc::new(Inner { dtype, device: device.clone(), content }))
     }
 
     pub(crate) fn local(context: &Context, device: &Device, tensor: Tensor) -> Self {
-        Self::new(tensor.dtype(), device, Ok(Content::local(context, device, tensor)).into())
+        Self::new(tensor.dtype(), device, Cell::Ready(Content::local(context, device, tensor)))
     }
 
     pub(crate) fn pending(dtype: DType, device: &Device) -> Self {
-        Self::new(dtype, device, OnceLock::new())
+        Self::new(dtype, device, Cell::Pending(OnceLock::new()))
     }
 
     /// Ends the wait for a pending tensor.
     pub(crate) fn resolve(&self, context: &Context, outcome: Result<Tensor>) {
-        self.0.content.get_or_init(|| outcome.map(|tensor| Content::local(context, self.device(), tensor)));
+        if let Cell::Pending(cell) = &self.0.content {
+            cell.get_or_init(|| outcome.map(|tensor| Content::local(context, self.device(), tensor)));
+        }
     }
 
     /// A tensor on a custom device.
     pub fn custom(device: &Device, dtype: DType, content: impl CustomTensor) -> Self {
-        Self::new(dtype, device, Ok(Content::Custom(Box::new(content))).into())
+        Self::new(dtype, device, Cell::Ready(Content::Custom(Box::new(content))))
     }
 
     fn content(&self) -> Result<&Content> {
-        self.0.content.wait().as_ref().map_err(Clone::clone)
+        match &self.0.content {
+            Cell::Ready(content) => Ok(content),
+            Cell::Pending(cell) => cell.wait().as_ref().map_err(Clone::clone),
+        }
     }
 
     /// What [`custom`](Self::custom) was given, if it is a `T`.
     pub fn downcast<T: CustomTensor>(&self) -> Option<&T> {
-        match self.0.content.get()? {
-            Ok(Content::Custom(content)) => (&**content as &dyn Any).downcast_ref(),
+        match &self.0.content {
+            Cell::Ready(Content::Custom(content)) => (&**content as &dyn Any).downcast_ref(),
             _ => None,
         }
     }
@@ -109,7 +120,7 @@ impl TensorHandle {
 
     /// Whether it has been computed, or has failed.
     pub fn is_ready(&self) -> bool {
-        self.0.content.get().is_some()
+        !matches!(&self.0.content, Cell::Pending(cell) if cell.get().is_none())
     }
 
     /// Waits until it has been computed.
@@ -147,7 +158,7 @@ impl TensorHandle {
 
     /// How many elements an op on it has to touch, if that is known without waiting.
     pub(crate) fn cost(&self) -> Option<usize> {
-        match self.0.content.get()?.as_ref().ok()? {
+        match self.is_ready().then(|| self.content())?.ok()? {
             Content::Local(tensor, _) => {
                 Some(tensor.object::<Variable>().and_then(Variable::ty).map_or(tensor.count(), |ty| ty.count()))
             }

@@ -33,6 +33,7 @@ impl Context {
     /// Starts a call of a TensorFlow op, or of a function of this context.
     ///
     /// Attributes have TensorFlow's names and defaults, and those that follow from the inputs need not be given.
+    #[inline]
     pub fn op<'a>(&'a self, name: &'a str) -> Op<'a> {
         let (attrs, inputs) = Default::default();
         Op {
@@ -50,14 +51,16 @@ impl Context {
 
 impl<'a> Op<'a> {
     /// Adds the next input. The tensors of a list argument are added one by one.
+    #[inline]
     pub fn input(mut self, input: &'a TensorHandle) -> Self {
         self.inputs.push(input);
         self
     }
 
     /// Adds the next inputs.
-    pub fn input_list(self, inputs: impl IntoIterator<Item = &'a TensorHandle>) -> Self {
-        inputs.into_iter().fold(self, Self::input)
+    pub fn input_list(mut self, inputs: impl IntoIterator<Item = &'a TensorHandle>) -> Self {
+        inputs.into_iter().for_each(|input| self.inputs.push(input));
+        self
     }
 
     /// Sets an attribute.
@@ -67,6 +70,7 @@ impl<'a> Op<'a> {
     }
 
     /// Places the op. By default it runs on `CPU:0`; one with a variable as an input runs on the variable's device.
+    #[inline]
     pub fn on(self, device: &'a Device) -> Self {
         Self { device: Some(device), ..self }
     }
@@ -143,14 +147,22 @@ impl<'a> Op<'a> {
         } else if let Some(queue) = queue {
             self.submit(queue, device)?
         } else {
-            let (mut outputs, inputs) = (Outputs::new(), values(self.inputs.iter().copied())?);
-            let scope = Scope { device, cancellation: self.cancellation, ..Scope::of(self.context) };
-            let deliver = |tensor| outputs.push(TensorHandle::local(self.context, device, tensor));
-            Kernel::of(self)?.runner.call_with(&scope, inputs.iter().copied(), deliver)?;
-            outputs
+            self.run_locally(device)?
         };
         if outputs.len() > self.max_outputs {
             bail!(Internal, "{} has {} results, but there is room for {}", self.name, outputs.len(), self.max_outputs);
+        }
+        Ok(outputs)
+    }
+
+    fn run_locally(&self, device: &Device) -> Result<Outputs> {
+        let (kernel, inputs, mut outputs) = (Kernel::of(self)?, values(self.inputs.iter().copied())?, Outputs::new());
+        let scope = Scope { context: self.context, device, cancellation: self.cancellation };
+        let mut deliver = |tensor| outputs.push(TensorHandle::local(self.context, device, tensor));
+        scope.check_cancellation()?;
+        match kernel.runner.shortcut(&inputs) {
+            Some(result) => deliver(result?),
+            None => kernel.runner.call_with(&scope, inputs.iter().copied(), deliver)?,
         }
         Ok(outputs)
     }
@@ -180,7 +192,7 @@ impl<'a> Op<'a> {
         let inputs: Vec<_> = self.inputs.iter().copied().cloned().collect();
         let (context, device, own, pending) =
             (self.context.clone(), device.clone(), self.cancellation.cloned(), outputs.clone());
-        queue.submit(Box::new(move |permission| {
+        queue.submit(Box::new(move |permission, report| {
             let outcome = host::catching(|| {
                 let cancellation = Cancellation::under(own.iter().chain([permission.map_err(Error::clone)?]));
                 let scope = Scope { device: &device, cancellation: Some(&cancellation), ..Scope::of(&context) };
@@ -190,15 +202,12 @@ impl<'a> Op<'a> {
             });
             // Dropped first, so that whoever is woken does not find a variable's buffer still shared.
             drop(inputs);
-            let (mut results, error) = outcome
-                .map_or_else(|error| (Vec::new().into_iter(), Some(error)), |results| (results.into_iter(), None));
-            for handle in pending {
-                handle.resolve(
-                    &context,
-                    results.next().ok_or_else(|| error.clone().expect("there is a result for each handle")),
-                );
+            match outcome.inspect_err(|error| report(error.clone())) {
+                Ok(results) => {
+                    pending.iter().zip(results).for_each(|(handle, tensor)| handle.resolve(&context, Ok(tensor)))
+                }
+                Err(error) => pending.iter().for_each(|handle| handle.resolve(&context, Err(error.clone()))),
             }
-            error.map_or(Ok(()), Err)
         }))?;
         Ok(outputs)
     }

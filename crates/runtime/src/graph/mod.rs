@@ -4,6 +4,7 @@ mod budget;
 mod dataflow;
 mod plan;
 mod runner;
+mod shortcut;
 
 use ringstep_ops::Site;
 use ringstep_tensor::{Result, bail};

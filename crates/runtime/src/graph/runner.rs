@@ -9,11 +9,15 @@ use ringstep_tensor::{DType, Result, Tensor, ensure};
 use rustc_hash::FxHashMap;
 
 use super::plan::{Frame, Plan};
+use super::shortcut::Shortcut;
 use super::{PlanReport, Scope, dataflow};
 use crate::host;
 
 /// Plans kept for one position of a program. The oldest makes room for a new one.
 const PLANS_PER_POSITION: usize = 64;
+
+/// Shortcuts are searched at every eager op, so there are few.
+const SHORTCUTS: usize = 16;
 
 struct Entry {
     region: Region,
@@ -27,19 +31,31 @@ pub(crate) struct Runner {
     replicas: Option<usize>,
     /// By the position that they start at, newest last.
     plans: RwLock<FxHashMap<usize, Vec<Arc<Entry>>>>,
+    shortcuts: RwLock<Vec<Shortcut>>,
     #[allow(clippy::vec_box, reason = "a frame moves in and out at every call")]
     idle_frames: Mutex<Vec<Box<Frame>>>,
 }
 
 impl Runner {
     pub fn new(program: Arc<Program>, replicas: Option<usize>) -> Self {
-        Self { program, replicas, plans: RwLock::default(), idle_frames: Mutex::default() }
+        Self {
+            program,
+            replicas,
+            plans: RwLock::default(),
+            shortcuts: RwLock::default(),
+            idle_frames: Mutex::default(),
+        }
     }
 
     pub fn call(&self, scope: &Scope, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let mut outputs = Vec::new();
         self.call_with(scope, inputs.iter(), |output| outputs.push(output))?;
         Ok(outputs)
+    }
+
+    /// The only result, if the program is known to be one small primitive for these inputs.
+    pub fn shortcut(&self, inputs: &[&Tensor]) -> Option<Result<Tensor>> {
+        self.shortcuts.read().iter().find(|shortcut| shortcut.fits(inputs)).map(|shortcut| shortcut.run(inputs))
     }
 
     /// Runs the program, and hands each result to `deliver`.
@@ -124,6 +140,11 @@ impl Runner {
         let region = Region::trace(&self.program, positions.clone(), &frame.slots)?;
         let compile = |compiled| Plan::compile(compiled, &scope.context.0.budget, self.replicas);
         let plan = region.compiled.as_ref().map_or(Ok(Plan::EMPTY), compile)?;
+        if (positions.start, region.end) == (0, self.program.instructions().len()) {
+            let mut shortcuts = self.shortcuts.write();
+            let has_room = shortcuts.len() < SHORTCUTS;
+            shortcuts.extend(Shortcut::of(&self.program, &region).filter(|_| has_room));
+        }
         let entry = Arc::new(Entry { region, plan });
         let mut plans = self.plans.write();
         let entries = plans.entry(positions.start).or_default();

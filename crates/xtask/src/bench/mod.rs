@@ -1,5 +1,6 @@
 //! Benchmarks. A suite is one file with its own `Options` and `run`, and one variant of [`Suite`].
 
+mod eager;
 mod measure;
 mod report;
 mod train;
@@ -23,6 +24,8 @@ pub struct Options {
 enum Suite {
     /// Training steps of six models (the default)
     Train(train::Options),
+    /// One small eager op, on one device and on a parallel device
+    Eager(eager::Options),
 }
 
 pub fn run(project: &Project, options: Options) -> Result<()> {
@@ -33,5 +36,6 @@ pub fn run(project: &Project, options: Options) -> Result<()> {
     println!("{}\n", report::machine()?);
     match options.suite.unwrap_or(Suite::Train(options.train)) {
         Suite::Train(options) => train::run(project, &options),
+        Suite::Eager(options) => eager::run(project, &options),
     }
 }

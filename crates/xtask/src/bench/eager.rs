@@ -1,0 +1,57 @@
+//! The cost of one small eager op beside TensorFlow's.
+
+use std::num::NonZeroUsize;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use xshell::cmd;
+
+use super::measure::{alternate, json_lines};
+use super::report::table;
+use crate::project::Project;
+use crate::python::Environment;
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Options {
+    /// How many turns each contestant gets
+    #[arg(long, default_value = "3")]
+    rounds: NonZeroUsize,
+}
+
+pub fn run(project: &Project, options: &Options) -> Result<()> {
+    let (shell, python) = (&project.shell, Environment::TensorFlow.python(project)?);
+    let locate = "import importlib.util; print(*importlib.util.find_spec('tensorflow').submodule_search_locations)";
+    let package = cmd!(shell, "{python} -c {locate}").read()?;
+    let (ours, theirs) =
+        (project.target.join("release/examples/time_eager"), project.target.join("time_eager_tensorflow"));
+    cmd!(shell, "cargo build --release --package ringstep --example time_eager").run()?;
+    cmd!(
+        shell,
+        "c++ -std=c++17 -O2 bench/time_eager.cc -o {theirs} -I{package}/include -L{package} -Wl,-rpath,{package}"
+    )
+    .args(["-l:libtensorflow_cc.so.2", "-l:libtensorflow_framework.so.2"])
+    .run()?;
+
+    let contestants = [
+        cmd!(shell, "{ours} 1"),
+        cmd!(shell, "{theirs}"),
+        cmd!(shell, "{ours} 2"),
+        cmd!(shell, "{python} -m bench.time_eager"),
+    ];
+    let times = alternate(&contestants, options.rounds, |command| {
+        json_lines(command.clone())?.pop().context("no time was printed")
+    });
+    let times = times.into_iter().collect::<Result<Vec<f64>>>()?;
+    let mut columns = vec![["Mul of 2 floats", "ringstep, ns", "TensorFlow, ns", "ratio"].map(String::from).into()];
+    for (title, pair) in ["one device (C API)", "parallel device of 2 (Python)"].into_iter().zip(times.chunks(2)) {
+        columns.push(vec![
+            title.into(),
+            format!("{:.0}", pair[0]),
+            format!("{:.0}", pair[1]),
+            format!("{:.1}x", pair[1] / pair[0]),
+        ]);
+    }
+    println!("{}", table(&columns));
+    Ok(())
+}
