@@ -16,7 +16,9 @@ MANUAL = (Path(__file__).parents[2] / "docs/ops.md").read_text()
 DECLARATIONS = {match[1]: match[0] for match in re.finditer(r"^(\w+)\(.*", MANUAL, re.MULTILINE)}
 # These only hold a graph together. The cases' graphs and the models of the other tests are made of them.
 STRUCTURAL = {"Const", "NoOp", "Placeholder", "PlaceholderV2", "VarHandleOp", "DestroyResourceOp"}
-STRUCTURAL |= {"PartitionedCall", "StatefulPartitionedCall"}
+STRUCTURAL |= {"PartitionedCall", "StatefulPartitionedCall", "_EagerConst"}
+# These need a parallel device, which the runtime's own tests set up.
+STRUCTURAL |= {name for name in DECLARATIONS if name.startswith(("Infeed", "Outfeed", "TPUReplicated"))}
 # Relative errors of a few roundings. TensorFlow rounds half-precision values after each step of a formula.
 TOLERANCES = {np.float64: 1e-12, np.float32: 1e-5, np.complex64: 1e-5, np.float16: 4e-3, bfloat16: 3e-2}
 

@@ -58,6 +58,10 @@ def scatters():
         yield refused("[3]", op, values(2), [0, 1, 1], 2)
     for op in ("DynamicStitch", "ParallelDynamicStitch"):
         yield call(op, (3, [[0, 4], [2, 1]]), (values(2), values(2, 2, 2)))
+    for ids in (np.int32([1, 1, 5, 0]), np.int32(PICKS)):
+        yield from (call("DenseBincount", ids, 2, values(0), binary_output=binary) for binary in (False, True))
+        yield call("DenseBincount", ids, 3, values(*ids.shape))
+    yield refused("negative value -1", "DenseBincount", [-1], 3, values(0))
     yield call("DynamicStitch", ([0, 1, 2], [1]), ([7, 8, 9], [1]))
     yield refused("-1", "DynamicStitch", ([0, -1],), (values(2),))
 

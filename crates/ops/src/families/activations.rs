@@ -33,11 +33,14 @@ pub(super) fn declare(ops: &mut Registry) {
         EluGrad => alongside(dy, y)? * (y + 1.0).when(y.less(0.0), 1.0),
         SeluGrad => alongside(dy, y)? * (y + SELU_SCALE * SELU_ALPHA).when(y.less(0.0), SELU_SCALE),
     });
-    formulas!(ops, "(gradients: T, features: T) -> (backprops: T) {alpha: float = 0.2, T: type = float32}", |cx, [dy, x]| {
+    formulas!(ops, "(gradients: T, features: T) -> (backprops: T) \
+        {alpha: float = 0.2, T: type = float32}", |cx, [dy, x]| {
         LeakyReluGrad => alongside(dy, x)?.when(x.greater(0.0), dy * cx.attr::<f64>("alpha")?),
     });
-    formulas!(ops, "(logits: T) -> (softmax: T) {T: type}", |cx, [x]| { Softmax => widened(x).softmax()?.cast(x.dtype()), });
-    formulas!(ops, "(logits: T) -> (logsoftmax: T) {T: type}", |cx, [x]| { LogSoftmax => widened(x).log_softmax()?.cast(x.dtype()), });
+    formulas!(ops, "(logits: T) -> (softmax: T) \
+        {T: type}", |cx, [x]| { Softmax => widened(x).softmax()?.cast(x.dtype()), });
+    formulas!(ops, "(logits: T) -> (logsoftmax: T) \
+        {T: type}", |cx, [x]| { LogSoftmax => widened(x).log_softmax()?.cast(x.dtype()), });
     formulas!(ops, "(t: T) -> (output: T) {T: type}", |cx, [x]| {
         L2Loss => (widened(x).square().sum_to(&Shape::scalar())? * 0.5).cast(x.dtype()),
     });

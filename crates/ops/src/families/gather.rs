@@ -4,7 +4,7 @@ use ringstep_ir::{BinaryOp, Expr, Indexing, Type};
 use ringstep_tensor::{DType, Result, Shape, Tensor, ensure};
 
 use super::common::{alike, along, as_indices, axis_in, expect_rank, is_below, natural};
-use super::math::divisor;
+use super::math::{alongside, divisor};
 use crate::Lowering;
 use crate::registry::Registry;
 
@@ -53,6 +53,11 @@ pub(super) fn declare(ops: &mut Registry) {
         ResourceScatterDiv => |cx| update_rows(cx, divide_rows),
     });
     ops.op(
+        "DenseBincount(input: Tidx, size: Tidx, weights: T) -> (output: T) {Tidx: type, T: type, \
+         binary_output: bool = false}",
+        count_values,
+    );
+    ops.op(
         "OneHot(indices: TI, depth: int32, on_value: T, off_value: T) -> (output: T) {axis: int = -1, T: type, \
          TI: type = int64}",
         one_hot,
@@ -62,7 +67,8 @@ pub(super) fn declare(ops: &mut Registry) {
          Tlen: type = int64}",
         reverse_sequence,
     );
-    alike!(ops, "(indices: N*int32, data: N*T) -> (merged: T) {N: int, T: type}", { DynamicStitch | ParallelDynamicStitch => stitch, });
+    alike!(ops, "(indices: N*int32, data: N*T) -> (merged: T) \
+        {N: int, T: type}", { DynamicStitch | ParallelDynamicStitch => stitch, });
 }
 
 /// Picks along `axis`, or along the first axis after the batch axes.
@@ -154,4 +160,16 @@ fn reverse_sequence(cx: &mut Lowering) -> Result<()> {
     let source = (lengths - 1.0 - step).when(step.less(lengths), step);
     let at = Indexing { axis: if time < batch { time + 1 } else { time }, batch: 1 };
     cx.output(x.move_axis(batch, 0)?.gather(source, at)?.move_axis(0, batch)?)
+}
+
+/// How often, or with what total weight, each value below a limit occurs in a vector or in each row of a matrix.
+fn count_values(cx: &mut Lowering) -> Result<()> {
+    let ([values, _, weights], size) = (cx.inputs()?, natural(cx.int(1)?, "size")?);
+    ensure!(values.rank() <= 2, "expected a vector or a matrix but got the shape {}", values.shape());
+    cx.check(values.greater_equal(0.0), values, "cannot count the negative value {}")?;
+    let (ones, batch) = (weights.literal(1.0).broadcast_to(values.shape())?, values.rank().saturating_sub(1));
+    let weights = if weights.count() == 0 { ones } else { alongside(weights, values)? };
+    let (amounts, op) = if cx.attr("binary_output")? { (ones, None) } else { (weights, Some(BinaryOp::Add)) };
+    let bins = cx.builder().zeros(&Type::new(ones.dtype(), [&values.shape()[..batch], &[size]].concat()))?;
+    cx.output(bins.scatter(values, amounts, Indexing { axis: batch, batch }, op)?)
 }

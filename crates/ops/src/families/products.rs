@@ -19,8 +19,10 @@ pub(super) fn declare(ops: &mut Registry) {
             cx.output(transposed_if(a, cx.attr("transpose_a")?)?.dot(transposed_if(b, cx.attr("transpose_b")?)?)?)
         },
     );
-    formulas!(ops, "(x: T, y: T) -> (output: T) {T: type, adj_x: bool = false, adj_y: bool = false, grad_x: bool = false, \
-         grad_y: bool = false}", |cx, [x, y]| { BatchMatMul | BatchMatMulV2 => batched(cx, x, y)?, });
+    formulas!(ops, "(x: T, y: T) -> (output: T) {T: type, adj_x: bool = false, adj_y: bool = false, \
+         grad_x: bool = false, grad_y: bool = false}", |cx, [x, y]| {
+        BatchMatMul | BatchMatMulV2 => batched(cx, x, y)?,
+    });
     formulas!(ops, "(x: Ta, y: Tb) -> (output: Tout) {Ta: type, Tb: type, Tout: type, adj_x: bool = false, \
          adj_y: bool = false, grad_x: bool = false, grad_y: bool = false}", |cx, [x, y]| {
         BatchMatMulV3 => batched(cx, x.cast(cx.attr("Tout")?), y.cast(cx.attr("Tout")?))?,

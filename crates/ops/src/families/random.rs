@@ -35,7 +35,8 @@ pub(super) fn declare(ops: &mut Registry) {
         StatelessRandomUniformV2 => |cx| draw(cx, Stream::keyed, uniform),
         StatelessRandomNormalV2 => |cx| draw(cx, Stream::keyed, normal),
     });
-    alike!(ops, "(shape: T, seed: Tseed) -> (output: dtype) {dtype: type = float32, T: type = int32, Tseed: type = int64}", {
+    alike!(ops, "(shape: T, seed: Tseed) -> (output: dtype) \
+        {dtype: type = float32, T: type = int32, Tseed: type = int64}", {
         StatelessRandomUniform => |cx| draw(cx, Stream::seeded, uniform),
         StatelessRandomNormal => |cx| draw(cx, Stream::seeded, normal),
     });

@@ -10,7 +10,8 @@ use crate::registry::Registry;
 
 pub(super) fn declare(ops: &mut Registry) {
     use BinaryOp::{Add, And, Max, Min, Mul, Or};
-    alike!(ops, "(input: T, reduction_indices: Tidx) -> (output: T) {keep_dims: bool = false, T: type, Tidx: type = int32}", {
+    alike!(ops, "(input: T, reduction_indices: Tidx) -> (output: T) \
+        {keep_dims: bool = false, T: type, Tidx: type = int32}", {
         Sum => |cx| fold(cx, Add),
         Prod => |cx| fold(cx, Mul),
         Max => |cx| fold(cx, Max),
@@ -18,7 +19,8 @@ pub(super) fn declare(ops: &mut Registry) {
         Mean => |cx| reduction(cx, mean),
         EuclideanNorm => |cx| reduction(cx, norm),
     });
-    alike!(ops, "(input: bool, reduction_indices: Tidx) -> (output: bool) {keep_dims: bool = false, Tidx: type = int32}", {
+    alike!(ops, "(input: bool, reduction_indices: Tidx) -> (output: bool) \
+        {keep_dims: bool = false, Tidx: type = int32}", {
         All => |cx| fold(cx, And),
         Any => |cx| fold(cx, Or),
     });
@@ -27,7 +29,8 @@ pub(super) fn declare(ops: &mut Registry) {
         ArgMax => |cx| position(cx, Max),
         ArgMin => |cx| position(cx, Min),
     });
-    alike!(ops, "(x: T, axis: Tidx) -> (out: T) {exclusive: bool = false, reverse: bool = false, T: type, Tidx: type = int32}", {
+    alike!(ops, "(x: T, axis: Tidx) -> (out: T) \
+        {exclusive: bool = false, reverse: bool = false, T: type, Tidx: type = int32}", {
         Cumsum => |cx| running(cx, Add, 0.0),
         Cumprod => |cx| running(cx, Mul, 1.0),
     });
