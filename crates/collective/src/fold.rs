@@ -1,0 +1,172 @@
+//! Merging several buffers in one pass, in the ring's order.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use fearless_simd::{Level, dispatch};
+use half::{bf16, f16};
+use ringstep_tensor::{DType, Result, bail};
+use ringstep_threads::FlushDenormals;
+use smallvec::SmallVec;
+
+use crate::schedule::{Fields, Ring};
+use crate::{Finish, Merge, Reduction};
+
+/// One pointer for each member.
+pub type Pointers<P> = SmallVec<[P; 16]>;
+
+/// One reduction of one tensor.
+pub struct Reducer<'a> {
+    pub ring: &'a Ring,
+    pub fields: Fields,
+    kernel: unsafe fn(&Job),
+    divisor: Option<usize>,
+}
+
+impl<'a> Reducer<'a> {
+    pub fn new(ring: &'a Ring, dtype: DType, bytes: usize, reduction: &Reduction) -> Result<Self> {
+        let kernel = match dtype {
+            DType::F16 => kernel::<f16>(reduction.merge),
+            DType::BF16 => kernel::<bf16>(reduction.merge),
+            DType::F32 => kernel::<f32>(reduction.merge),
+            DType::F64 => kernel::<f64>(reduction.merge),
+            DType::I32 => kernel::<i32>(reduction.merge),
+            DType::I64 => kernel::<i64>(reduction.merge),
+            _ => bail!(InvalidArgument, "only float16, bfloat16, float32, float64, int32 and int64 can be reduced"),
+        };
+        let divisor = (reduction.finish == Finish::Div && ring.size() > 1).then_some(ring.size());
+        Ok(Self { ring, fields: ring.fields(bytes, dtype.size()), kernel, divisor })
+    }
+
+    /// Reduces the tensor's bytes `range` over all members, and writes the result to every target.
+    ///
+    /// # Safety
+    /// `source(member)` and each target point at `range.len()` bytes that nobody else writes, and nobody else reads
+    /// the targets. A target may be equal to a source, and must not overlap one otherwise.
+    #[inline]
+    pub unsafe fn reduce(&self, range: Range<usize>, source: impl Fn(usize) -> *const u8, targets: &[*mut u8]) {
+        // The bits must not depend on which thread does the work.
+        let _flush = FlushDenormals::new();
+        for (field, part) in self.fields.split(range.clone()) {
+            let sources = Pointers::from_iter(self.ring.fold_order(field).iter().map(|&member| source(member)));
+            let bytes = part.start - range.start..part.end - range.start;
+            // SAFETY: `bytes` lies within what the caller vouches for.
+            unsafe { (self.kernel)(&Job { sources: &sources, targets, bytes, divisor: self.divisor }) }
+        }
+    }
+
+    /// Like [`reduce`](Self::reduce), for the bytes from `start` on. A member without a source has its values in
+    /// `target`.
+    pub fn reduce_into<'s>(&self, start: usize, source: impl Fn(usize) -> Option<&'s [u8]>, target: &mut [u8]) {
+        let (len, target) = (target.len(), target.as_mut_ptr());
+        let source = |member| source(member).map_or(target.cast_const(), |bytes| bytes[..len].as_ptr());
+        // SAFETY: all are borrowed slices of `len` bytes.
+        unsafe { self.reduce(start..start + len, source, &[target]) }
+    }
+}
+
+struct Job<'a> {
+    sources: &'a [*const u8],
+    targets: &'a [*mut u8],
+    /// Offsets from every pointer.
+    bytes: Range<usize>,
+    divisor: Option<usize>,
+}
+
+fn kernel<T: Number>(merge: Merge) -> unsafe fn(&Job) {
+    // Each closure has a type of its own, and so gets a loop of its own.
+    // SAFETY: whoever calls the kernel vouches for the job's pointers.
+    unsafe {
+        match merge {
+            Merge::Add => |job| run(job, T::add),
+            Merge::Mul => |job| run(job, T::mul),
+            Merge::Min => |job| run(job, |own: T, other: T| if own.is_nan() || own < other { own } else { other }),
+            Merge::Max => |job| run(job, |own: T, other: T| if own.is_nan() || own > other { own } else { other }),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`Reducer::reduce`].
+unsafe fn run<T: Number>(job: &Job, merge: impl Fn(T, T) -> T + Copy) {
+    static LEVEL: LazyLock<Level> = LazyLock::new(Level::new);
+    // SAFETY: the caller's promise.
+    dispatch!(*LEVEL, _simd => unsafe {
+        let rest = blocks::<T, 32>(job, job.bytes.start, merge);
+        blocks::<T, 1>(job, rest, merge);
+    });
+}
+
+/// Folds whole blocks of `LANES` elements, which stay in registers, from byte `at` on. Returns where they end.
+///
+/// # Safety
+/// As for [`Reducer::reduce`].
+#[inline(always)]
+unsafe fn blocks<T: Number, const LANES: usize>(job: &Job, mut at: usize, merge: impl Fn(T, T) -> T) -> usize {
+    let &Job { sources, targets, bytes: Range { end, .. }, divisor } = job;
+    while at + size_of::<[T; LANES]>() <= end {
+        // SAFETY: the block lies within the job's bytes.
+        let load = |source: *const u8| unsafe { source.add(at).cast::<[T; LANES]>().read_unaligned() };
+        let mut folded = load(sources[0]);
+        for &source in &sources[1..] {
+            let own = load(source);
+            for lane in 0..LANES {
+                folded[lane] = merge(own[lane], folded[lane]);
+            }
+        }
+        if let Some(divisor) = divisor {
+            for value in &mut folded {
+                *value = value.divided(divisor);
+            }
+        }
+        for target in targets {
+            // SAFETY: as above.
+            unsafe { target.add(at).cast::<[T; LANES]>().write_unaligned(folded) }
+        }
+        at += size_of::<[T; LANES]>();
+    }
+    at
+}
+
+/// Arithmetic that rounds to the type after every step.
+trait Number: Copy + PartialOrd {
+    fn add(self, other: Self) -> Self;
+    fn mul(self, other: Self) -> Self;
+    fn divided(self, count: usize) -> Self;
+
+    #[inline(always)]
+    fn is_nan(self) -> bool {
+        self.partial_cmp(&self).is_none()
+    }
+}
+
+macro_rules! numbers {
+    ($($type:ty: $add:expr, $mul:expr, $from_count:expr;)*) => {$(
+        impl Number for $type {
+            #[inline(always)]
+            fn add(self, other: Self) -> Self {
+                $add(self, other)
+            }
+
+            #[inline(always)]
+            fn mul(self, other: Self) -> Self {
+                $mul(self, other)
+            }
+
+            #[inline(always)]
+            fn divided(self, count: usize) -> Self {
+                self / $from_count(count)
+            }
+        }
+    )*};
+}
+
+numbers! {
+    f16: std::ops::Add::add, std::ops::Mul::mul, |count| f16::from_f32(count as f32);
+    bf16: std::ops::Add::add, std::ops::Mul::mul, |count| bf16::from_f32(count as f32);
+    f32: std::ops::Add::add, std::ops::Mul::mul, |count| count as f32;
+    f64: std::ops::Add::add, std::ops::Mul::mul, |count| count as f64;
+    i32: i32::wrapping_add, i32::wrapping_mul, |count| count as i32;
+    i64: i64::wrapping_add, i64::wrapping_mul, |count| count as i64;
+}

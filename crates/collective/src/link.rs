@@ -1,0 +1,47 @@
+//! A connection to a member that shares no memory with us.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::net::TcpStream;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+
+use rustix::net::{RecvAncillaryBuffer, RecvFlags, SendAncillaryBuffer, SendFlags, recvmsg, sendmsg};
+
+/// An ordered stream of bytes in both directions that never blocks. Whoever makes one has checked who is at its other
+/// end.
+///
+/// A call that can do nothing fails with [`WouldBlock`](io::ErrorKind::WouldBlock), and is made again once the
+/// descriptor is ready.
+pub trait Link: AsFd + Send {
+    /// Sends the first bytes of `parts`, and says how many. Those must arrive without a further call.
+    fn send(&mut self, parts: &[IoSlice]) -> io::Result<usize>;
+
+    /// Fills the first bytes of `parts`, and says how many: 0 if the other end has closed.
+    fn receive(&mut self, parts: &mut [IoSliceMut]) -> io::Result<usize>;
+}
+
+macro_rules! socket_links {
+    ($($socket:ty),*) => {$(
+        impl Link for $socket {
+            fn send(&mut self, parts: &[IoSlice]) -> io::Result<usize> {
+                let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+                Ok(sendmsg(self, parts, &mut SendAncillaryBuffer::default(), flags)?)
+            }
+
+            fn receive(&mut self, parts: &mut [IoSliceMut]) -> io::Result<usize> {
+                Ok(recvmsg(self, parts, &mut RecvAncillaryBuffer::default(), RecvFlags::DONTWAIT)?.bytes)
+            }
+        }
+    )*};
+}
+
+socket_links!(TcpStream, UnixStream);
+
+/// The bytes that a call of a link moved, which may be none. A closed link is an error.
+pub fn moved(outcome: io::Result<usize>) -> io::Result<usize> {
+    match outcome {
+        Ok(0) => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the connection was closed")),
+        Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => Ok(0),
+        outcome => outcome,
+    }
+}
