@@ -1,9 +1,11 @@
 //! The `ringstep` command: a thin front end over the `ringstep` crate.
 
 mod arguments;
+mod bench;
 mod console;
 mod evaluate;
 mod inspect;
+mod launch;
 mod progress;
 mod run;
 mod train;
@@ -20,6 +22,8 @@ enum Command {
     Run(run::Run),
     Evaluate(evaluate::Evaluate),
     Train(train::Train),
+    Launch(launch::Launch),
+    Bench(bench::Bench),
 }
 
 fn main() -> ExitCode {
@@ -28,6 +32,8 @@ fn main() -> ExitCode {
         Command::Run(command) => command.execute(),
         Command::Evaluate(command) => command.execute(),
         Command::Train(command) => command.execute(),
+        Command::Launch(command) => command.execute(),
+        Command::Bench(command) => command.execute(),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

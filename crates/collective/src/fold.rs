@@ -56,6 +56,15 @@ impl<'a> Reducer<'a> {
         }
     }
 
+    /// One hop of the ring: merges what has `arrived` into our `own` values, and finishes them if that `completes` them.
+    pub fn merge(&self, arrived: &[u8], own: &mut [u8], completes: bool) {
+        let _flush = FlushDenormals::new();
+        let (bytes, arrived, own) = (0..own.len(), arrived[..own.len()].as_ptr(), own.as_mut_ptr());
+        let job = Job { sources: &[arrived, own], targets: &[own], bytes, divisor: self.divisor.filter(|_| completes) };
+        // SAFETY: both are borrowed slices of that length.
+        unsafe { (self.kernel)(&job) }
+    }
+
     /// Like [`reduce`](Self::reduce), for the bytes from `start` on. A member without a source has its values in
     /// `target`.
     pub fn reduce_into<'s>(&self, start: usize, source: impl Fn(usize) -> Option<&'s [u8]>, target: &mut [u8]) {

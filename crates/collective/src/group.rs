@@ -10,12 +10,14 @@ use ringstep_threads::usable_cores;
 use crate::alarm::Alarm;
 use crate::fold::Reducer;
 use crate::host::{Board, Place};
+use crate::launch::Ticket;
+use crate::linked::Links;
 use crate::roster::Roster;
 use crate::route::Route;
 use crate::schedule::{self, Ring};
 use crate::signature::{Op, Signature};
 use crate::wait::{Attempt, Patience, Timer};
-use crate::{Call, Reduction};
+use crate::{Call, Reduction, Transport, Wiring};
 
 /// One member's end of a group.
 ///
@@ -37,8 +39,9 @@ struct State {
 }
 
 /// How a member reaches the others.
-pub(crate) enum Reach {
+enum Reach {
     Memory(Place),
+    Links(Box<Links>),
 }
 
 impl Group {
@@ -50,6 +53,21 @@ impl Group {
         Self::at_board(roster, Alarm::default(), board, 0..names.len())
     }
 
+    /// This process's member of a new group of all processes in its job, or `None` if no job started it. It waits for
+    /// the others to make the same call. [`Ticket::join`] gives a process several members.
+    pub fn of_launch(transport: Transport) -> Result<Option<Self>> {
+        Ticket::of_this_process()?.map_or(Ok(None), |ticket| Ok(ticket.join(transport, 1)?.pop()))
+    }
+
+    /// This process's members of a group in which every two members have a link.
+    pub fn of_links(names: &[String], tasks: &[usize], wiring: Wiring) -> Result<Vec<Self>> {
+        let (roster, Wiring { first, links, alarms }) = (Roster::new(names, tasks)?, wiring);
+        let is_complete = first + links.len() <= names.len() && links.iter().all(|own| own.len() + 1 == names.len());
+        ensure!(is_complete, "each of {} members needs a link to every other", names.len());
+        let reach = |(rank, links)| (rank, Reach::Links(Box::new(Links::new(rank, tasks, links))));
+        Self::assemble(roster, Alarm::new(alarms), (first..).zip(links).map(reach))
+    }
+
     pub(crate) fn at_board(
         roster: Roster,
         alarm: Alarm,
@@ -59,7 +77,7 @@ impl Group {
         let (board, is_crowded) = (Arc::new(board), roster.size() > usable_cores());
         Self::assemble(
             roster,
-            alarm,
+            alarm.at(board.clone()),
             ranks.map(|rank| (rank, Reach::Memory(Place::new(board.clone(), rank, is_crowded)))),
         )
     }
@@ -97,6 +115,7 @@ impl Group {
     pub fn all_reduce(&self, data: &mut [u8], call: &Call, reduction: &Reduction) -> Result<()> {
         self.reduce(Op::AllReduce, data.len(), call, reduction, |reach, reducer, attempt| match reach {
             Reach::Memory(place) => place.all_reduce(data, reducer, attempt),
+            Reach::Links(links) => links.all_reduce(data, reducer, attempt),
         })
     }
 
@@ -105,6 +124,7 @@ impl Group {
         self.or_abort(self.check_splits(call).and_then(|()| check_output(output, input.len() / self.size())))?;
         self.reduce(Op::ReduceScatter, input.len(), call, reduction, |reach, reducer, attempt| match reach {
             Reach::Memory(place) => place.reduce_scatter(input, output, reducer, attempt),
+            Reach::Links(links) => links.reduce_scatter(input, output, reducer, attempt),
         })
     }
 
@@ -180,6 +200,7 @@ impl Group {
         self.or_abort(route.check(self.size()))?;
         self.attempt(signature, call, |state, attempt| match &mut state.reach {
             Reach::Memory(place) => place.route(route, block, input, output, attempt),
+            Reach::Links(links) => links.route(route, block, input, output, attempt),
         })
     }
 

@@ -29,7 +29,9 @@ mod call;
 mod fold;
 mod group;
 mod host;
+pub mod launch;
 mod link;
+mod linked;
 mod roster;
 mod route;
 pub mod schedule;
@@ -38,5 +40,6 @@ mod wait;
 
 pub use call::{Call, Finish, Merge, Reduction, Subdivisions};
 pub use group::Group;
-pub use link::Link;
+pub use launch::Transport;
+pub use link::{Link, Wiring};
 pub use wait::Patience;

@@ -5,7 +5,10 @@ use std::net::TcpStream;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
+use rustix::event::{PollFd, Timespec, poll};
 use rustix::net::{RecvAncillaryBuffer, RecvFlags, SendAncillaryBuffer, SendFlags, recvmsg, sendmsg};
+
+use crate::wait::NAP;
 
 /// An ordered stream of bytes in both directions that never blocks. Whoever makes one has checked who is at its other
 /// end.
@@ -18,6 +21,16 @@ pub trait Link: AsFd + Send {
 
     /// Fills the first bytes of `parts`, and says how many: 0 if the other end has closed.
     fn receive(&mut self, parts: &mut [IoSliceMut]) -> io::Result<usize>;
+}
+
+/// The links of the members in one process.
+pub struct Wiring {
+    /// The rank of its first member. The others follow.
+    pub first: usize,
+    /// For each of its members, a link to every other member of the group, in the order of their ranks.
+    pub links: Vec<Vec<Box<dyn Link>>>,
+    /// For each other process, its task and one more link, which carries errors.
+    pub alarms: Vec<(usize, Box<dyn Link>)>,
 }
 
 macro_rules! socket_links {
@@ -36,6 +49,11 @@ macro_rules! socket_links {
 }
 
 socket_links!(TcpStream, UnixStream);
+
+/// Sleeps until a descriptor is ready, or returns false after a [`NAP`].
+pub fn nap(descriptors: &mut [PollFd]) -> bool {
+    poll(descriptors, Some(&Timespec { tv_sec: 0, tv_nsec: NAP.subsec_nanos().into() })).is_ok_and(|ready| ready > 0)
+}
 
 /// The bytes that a call of a link moved, which may be none. A closed link is an error.
 pub fn moved(outcome: io::Result<usize>) -> io::Result<usize> {

@@ -115,13 +115,14 @@ impl Ring {
 
     /// The 2 (N - 1) transfers of `field`. Each can start when the one before has ended.
     pub fn hops(&self, field: usize) -> impl Iterator<Item = Hop> {
+        (0..2 * (self.size - 1)).map(move |step| self.hop(field, step))
+    }
+
+    /// One of the [`hops`](Self::hops).
+    pub fn hop(&self, field: usize, step: usize) -> Hop {
         let (order, size) = (self.fold_order(field), self.size);
-        (0..2 * (size - 1)).map(move |step| Hop {
-            pass: if step < size - 1 { Pass::Reduce } else { Pass::Distribute },
-            from: order[step % size],
-            to: order[(step + 1) % size],
-            completes: step + 2 == size,
-        })
+        let pass = if step < size - 1 { Pass::Reduce } else { Pass::Distribute };
+        Hop { pass, from: order[step % size], to: order[(step + 1) % size], completes: step + 2 == size }
     }
 }
 

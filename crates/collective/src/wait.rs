@@ -114,16 +114,23 @@ impl Attempt<'_> {
         let Self { roster, signature, .. } = *self;
         let patience = Patience { fail_after: self.call.timeout.unwrap_or(self.patience.fail_after), ..self.patience };
         let what = || format!("{} in {signature} on {}", roster.list(awaited), roster.names[self.rank]);
-        self.timer.check(patience, what).map_err(|error| {
-            let describe = |Stuck { field, pass, sending, peer }| {
-                let state = if sending { "SEND to" } else { "RECV from" };
-                format!("field {field}: pass {}, {state} {}", pass as u8, roster.names[peer])
-            };
-            match abridged(stuck().into_iter().map(describe), "; ") {
-                fields if fields.is_empty() => error,
-                fields => Error::new(error.code(), format!("{error}. Unfinished: {fields}")),
-            }
-        })
+        let Err(error) = self.timer.check(patience, what) else { return Ok(()) };
+
+        let mut message = error.message().to_owned();
+        let silent = self.alarm.call_roll()?;
+        let silent = Vec::from_iter((0..roster.size()).filter(|&member| silent.contains(&roster.tasks[member])));
+        if !silent.is_empty() {
+            message += &format!(". No answer from {}: frozen, cut off or busy elsewhere", roster.list(&silent));
+        }
+        let describe = |Stuck { field, pass, sending, peer }| {
+            let state = if sending { "SEND to" } else { "RECV from" };
+            format!("field {field}: pass {}, {state} {}", pass as u8, roster.names[peer])
+        };
+        let fields = abridged(stuck().into_iter().map(describe), "; ");
+        if !fields.is_empty() {
+            message += &format!(". Unfinished: {fields}");
+        }
+        Err(Error::new(error.code(), message))
     }
 
     pub fn cancelled(&self) -> Error {

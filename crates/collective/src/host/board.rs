@@ -2,9 +2,11 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence};
 
-use memmap2::{MmapMut, MmapRaw};
+use memmap2::{MmapMut, MmapOptions, MmapRaw};
+use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::thread::futex;
 
 use crate::signature::Signature;
@@ -29,6 +31,7 @@ pub struct Apart<T>(pub T);
 struct Bell {
     rings: AtomicU32,
     sleepers: AtomicU32,
+    has_failed: AtomicBool,
 }
 
 /// A member's announcement of one collective.
@@ -96,6 +99,23 @@ impl Board {
         Ok(Self { memory: MmapMut::map_anon(Self::bytes(size))?.into(), size, is_private: true })
     }
 
+    /// A file for processes to share. It has no name, so only those who are handed it can reach it, and it goes with
+    /// the last of them.
+    pub fn create_file(size: usize) -> io::Result<OwnedFd> {
+        let file = fs::memfd_create("ringstep", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        fs::ftruncate(&file, Self::bytes(size) as u64)?;
+        fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        Ok(file)
+    }
+
+    pub fn in_file(file: &OwnedFd, size: usize) -> io::Result<Self> {
+        let memory = MmapOptions::new().map_raw(file)?;
+        if memory.len() != Self::bytes(size) {
+            return Err(io::Error::other("the processes run different versions of ringstep"));
+        }
+        Ok(Self { memory, size, is_private: false })
+    }
+
     fn bytes(size: usize) -> usize {
         size_of::<Bell>() + size * size_of::<Seat>()
     }
@@ -112,9 +132,20 @@ impl Board {
         unsafe { std::slice::from_raw_parts(self.memory.as_ptr().add(size_of::<Bell>()).cast(), self.size) }
     }
 
+    #[inline]
+    pub fn has_failed(&self) -> bool {
+        self.bell().has_failed.load(Ordering::Acquire)
+    }
+
+    pub fn mark_failed(&self) {
+        self.bell().has_failed.store(true, Ordering::Release);
+        fence(Ordering::SeqCst);
+        self.ring();
+    }
+
     /// Sleeps until the bell rings or a [`NAP`] has passed, unless `ready` holds.
     pub fn sleep_unless(&self, ready: impl FnOnce() -> bool) {
-        let Bell { rings, sleepers } = self.bell();
+        let Bell { rings, sleepers, .. } = self.bell();
         let heard = rings.load(Ordering::SeqCst);
         sleepers.store(1, Ordering::SeqCst);
         // With the fence before `ring`: either we see the new state, or its writer sees us.
@@ -129,7 +160,7 @@ impl Board {
     /// Wakes every sleeper. A sequentially consistent fence must lie between the news and this call.
     #[inline]
     pub fn ring(&self) {
-        let Bell { rings, sleepers } = self.bell();
+        let Bell { rings, sleepers, .. } = self.bell();
         if sleepers.load(Ordering::Relaxed) != 0 && sleepers.swap(0, Ordering::SeqCst) != 0 {
             rings.fetch_add(1, Ordering::SeqCst);
             _ = futex::wake(rings, futex::Flags::empty(), i32::MAX as u32);

@@ -1,12 +1,14 @@
 //! The collectives through their public API, on every transport that fits in one process.
 
+mod failures;
 mod results;
 mod schedule;
 
-use ringstep_collective::Group;
+use ringstep_collective::launch::Job;
+use ringstep_collective::{Group, Transport};
 
 fn names(count: usize) -> Vec<String> {
-    (0..count).map(|member| format!("member {member}")).collect()
+    (0..count).map(|member| format!("rank {member}")).collect()
 }
 
 /// The task of each member, for `tasks` tasks of `devices` members.
@@ -14,13 +16,21 @@ fn layout(tasks: usize, devices: usize) -> Vec<usize> {
     (0..tasks * devices).map(|member| member / devices).collect()
 }
 
-/// A new group on each transport.
+/// The members of a job in which a thread stands in for each process.
+fn join(tasks: &[usize], transport: Transport) -> Vec<Group> {
+    let sizes = Vec::from_iter(tasks.chunk_by(usize::eq).map(<[usize]>::len));
+    let tickets = Job::new(sizes.len()).unwrap().tickets();
+    on_each(&tickets, |ticket| ticket.join(transport, sizes[ticket.rank()]).unwrap()).into_iter().flatten().collect()
+}
+
+/// A new group on each transport: threads, shared memory and TCP.
 fn groups(tasks: &[usize]) -> Vec<Vec<Group>> {
-    vec![Group::of_threads(&names(tasks.len()), tasks).unwrap()]
+    let threads = Group::of_threads(&names(tasks.len()), tasks).unwrap();
+    vec![threads, join(tasks, Transport::Auto), join(tasks, Transport::Tcp)]
 }
 
 /// Runs `work` on all members at once.
-fn on_each<T: Send>(members: &[Group], work: impl Fn(&Group) -> T + Sync) -> Vec<T> {
+fn on_each<M: Sync, T: Send>(members: &[M], work: impl Fn(&M) -> T + Sync) -> Vec<T> {
     std::thread::scope(|scope| {
         let threads = Vec::from_iter(members.iter().map(|member| scope.spawn(|| work(member))));
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()

@@ -1,0 +1,140 @@
+//! Collectives between members that have a link to each other.
+//!
+//! A large tensor goes round the ring. A small one would spend its time on the ring's 2 (N - 1) round trips, so each
+//! member sends it to all at once, and each folds what it gets in the ring's order.
+
+mod plan;
+mod pump;
+
+use std::time::{Duration, Instant};
+
+use plan::Plan;
+use pump::{Peer, Pump};
+use ringstep_tensor::Result;
+
+use crate::fold::Reducer;
+use crate::link::Link;
+use crate::route::Route;
+use crate::schedule::Ring;
+use crate::wait::Attempt;
+
+/// An exchange is used while a member sends no more than this in all.
+static EXCHANGE_BYTES: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| crate::host::tune("T_EX", 128 << 10));
+
+/// A member that comes later than this may find what others sent before they gave up, so it first asks for news.
+const LATE: Duration = Duration::from_millis(1);
+
+/// One member's links.
+pub struct Links {
+    rank: usize,
+    peers: Vec<Peer>,
+    plan: Plan,
+    /// The members in the order of their ranks.
+    plain_ring: Ring,
+    /// A block from each member, kept between calls only while it is small.
+    gathered: Vec<u8>,
+    last_listened: Option<Instant>,
+}
+
+impl Links {
+    /// `links` lead to every other member, in the order of their ranks.
+    pub fn new(rank: usize, tasks: &[usize], links: Vec<Box<dyn Link>>) -> Self {
+        let ranks = (0..tasks.len()).filter(|&peer| peer != rank);
+        let peers = ranks.zip(links).map(|(peer, link)| Peer::new(peer, link)).collect();
+        Self {
+            rank,
+            peers,
+            plan: Plan::new(tasks.len()),
+            plain_ring: Ring::new(tasks, &[0]),
+            gathered: Vec::new(),
+            last_listened: None,
+        }
+    }
+
+    pub fn all_reduce(&mut self, data: &mut [u8], reducer: &Reducer, attempt: &mut Attempt) -> Result<()> {
+        self.catch_up(attempt)?;
+        let (rank, len) = (self.rank, data.len());
+        if self.is_small(len) {
+            let gathered = self.gather(Route::Gather, len, data, attempt)?;
+            reducer.reduce_into(0, |member| (member != rank).then(|| &gathered[member * len..]), data);
+            return Ok(());
+        }
+        self.plan.circulate(rank, reducer.ring, true, |field| reducer.fields.range(field));
+        Pump { reducer: Some(reducer), ..self.pump(None, data) }.run(attempt)
+    }
+
+    pub fn reduce_scatter(
+        &mut self,
+        input: &[u8],
+        output: &mut [u8],
+        reducer: &Reducer,
+        attempt: &mut Attempt,
+    ) -> Result<()> {
+        self.catch_up(attempt)?;
+        let (rank, block) = (self.rank, output.len());
+        let gathered = self.gather(Route::AllToAll, block, input, attempt)?;
+        let source = |member| Some(&(if member == rank { input } else { gathered })[member * block..]);
+        reducer.reduce_into(rank * block, source, output);
+        if !self.is_small(block) {
+            self.gathered = Vec::new();
+        }
+        Ok(())
+    }
+
+    /// A member that sends nothing may have no input, and one that gets nothing no output.
+    pub fn route(
+        &mut self,
+        route: Route,
+        block: usize,
+        input: &[u8],
+        output: &mut [u8],
+        attempt: &mut Attempt,
+    ) -> Result<()> {
+        self.catch_up(attempt)?;
+        let rank = self.rank;
+        if let Some((source, target)) = route.carries(rank, rank, block) {
+            output[target].copy_from_slice(&input[source]);
+        }
+        // On a ring, a block that all want enters each task once.
+        let source = match route {
+            Route::Gather if !self.is_small(block) => {
+                self.plan.circulate(rank, &self.plain_ring, false, |field| field * block..(field + 1) * block);
+                None
+            }
+            Route::Broadcast { root } if !self.is_small(block) => {
+                self.plan.circulate(rank, &self.plain_ring, false, |field| 0..if field == root { block } else { 0 });
+                (rank == root).then_some(input)
+            }
+            _ => {
+                self.plan.exchange(rank, route, block);
+                Some(input)
+            }
+        };
+        self.pump(source, output).run(attempt)
+    }
+
+    fn catch_up(&mut self, attempt: &Attempt) -> Result<()> {
+        if self.last_listened.is_none_or(|time| time.elapsed() >= LATE) {
+            attempt.alarm.listen()?;
+            self.last_listened = Some(Instant::now());
+        }
+        Ok(())
+    }
+
+    fn is_small(&self, block: usize) -> bool {
+        block * self.peers.len() <= *EXCHANGE_BYTES
+    }
+
+    /// The block that each other member has for us, at its rank.
+    fn gather(&mut self, route: Route, block: usize, input: &[u8], attempt: &mut Attempt) -> Result<&[u8]> {
+        let Self { rank, peers, plan, gathered, .. } = self;
+        gathered.resize(gathered.len().max(block * (peers.len() + 1)), 0);
+        plan.exchange(*rank, route, block);
+        Pump { peers, plan, input: Some(input), output: gathered, reducer: None }.run(attempt)?;
+        Ok(gathered)
+    }
+
+    fn pump<'a>(&'a mut self, input: Option<&'a [u8]>, output: &'a mut [u8]) -> Pump<'a> {
+        Pump { peers: &mut self.peers, plan: &self.plan, input, output, reducer: None }
+    }
+}
