@@ -19,6 +19,10 @@ STRUCTURAL = {"Const", "NoOp", "Placeholder", "PlaceholderV2", "VarHandleOp", "D
 STRUCTURAL |= {"PartitionedCall", "StatefulPartitionedCall", "_EagerConst"}
 # These need a parallel device, which the runtime's own tests set up.
 STRUCTURAL |= {name for name in DECLARATIONS if name.startswith(("Infeed", "Outfeed", "TPUReplicated"))}
+# These need several devices or several steps: see test_collective_ops.py, test_replicate.py and the Rust tests.
+STRUCTURAL |= {name for name in DECLARATIONS if re.match("Collective|Infeed|Outfeed|TPU|.*DistributedTPU", name)}
+STRUCTURAL |= {"AllToAll", "CrossReplicaSum", "XlaReplicaId"}
+STRUCTURAL |= {"Variable", "VariableV2", "Assign", "AssignAdd", "AssignSub", "IsVariableInitialized"}
 # Relative errors of a few roundings. TensorFlow rounds half-precision values after each step of a formula.
 TOLERANCES = {np.float64: 1e-12, np.float32: 1e-5, np.complex64: 1e-5, np.float16: 4e-3, bfloat16: 3e-2}
 

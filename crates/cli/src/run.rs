@@ -30,7 +30,7 @@ pub struct Run {
     /// The signature to call [default: serving_default]
     #[arg(long, value_name = "KEY", conflicts_with = "fetch")]
     signature: Option<String>,
-    /// A tensor of the graph to compute, in place of a signature; may be repeated
+    /// A tensor of the graph to compute, or a node to run, in place of a signature; may be repeated
     #[arg(long, value_name = "TENSOR")]
     fetch: Vec<String>,
     /// Rows in one call [default: all]
@@ -59,6 +59,7 @@ impl Run {
         };
         let data = self.reading.read(&self.input)?;
         let mut signature = signature.map_or_else(|| model.subgraph(&data, &self.fetch), Ok)?;
+        signature.check_self_contained()?;
         let format = file_format.unwrap_or(match self.format {
             Some(Format::Csv) => OutputFormat::Csv,
             None if data.is_table() => OutputFormat::Csv,

@@ -6,6 +6,7 @@
 mod attr;
 mod compose;
 mod declaration;
+mod edges;
 mod families;
 mod library;
 mod link;
@@ -13,8 +14,10 @@ mod lowering;
 mod program;
 mod region;
 mod registry;
+pub mod replicate;
 mod segments;
 mod trace;
+mod typed;
 mod variable;
 
 pub use attr::{Attr, Attrs, FromAttr, FunctionRef};
@@ -27,4 +30,5 @@ pub use program::{Instruction, Program, Site, Slot};
 pub use region::{Compiled, Place, Region, Source};
 pub use registry::{Kernel, OpDef};
 pub use segments::Segment;
+pub use typed::TypedGraph;
 pub use variable::Variable;

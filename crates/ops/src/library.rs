@@ -10,6 +10,7 @@ use ringstep_tensor::{Context, DType, Result, bail, error};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::link::Body;
+use crate::replicate::{outline_function, outline_graph};
 use crate::{Endpoint, FunctionRef, OpDef, OpSignature, Program};
 
 /// How deeply functions may call each other.
@@ -75,6 +76,7 @@ impl Library {
         let (stored, signature) = (self.get(&function.name)?, self.signature(&function.name)?);
         let mut bindings = function.attrs.clone();
         signature.complete(&mut bindings).context(|| format!("function {}", function.name))?;
+        let stored = outline_function(self, stored, &bindings)?;
         let program = Arc::new(Body::of_function(&stored)?.link_function(self, &signature, &bindings, depth + 1)?);
         self.instances.lock().insert(function.clone(), program.clone());
         Ok(program)
@@ -91,6 +93,7 @@ impl Library {
         targets: &[&str],
     ) -> Result<Program> {
         let endpoints: Vec<_> = feeds.iter().map(|(endpoint, _)| endpoint.clone()).collect();
+        let graph = &*outline_graph(self, graph, &endpoints, fetches, targets)?;
         let body = Body::of_graph(graph, &endpoints, fetches, targets)?;
         refuse_missing(self.missing_ops(body.needed_nodes())?)?;
         body.link_graph(self, feeds, fetches)

@@ -12,8 +12,9 @@ from the declarations in `crates/ops/src/families`.
 
 #[test]
 fn the_list_of_ops_is_current() {
-    let ops = OpDef::all();
+    let mut ops = OpDef::all();
     ops.iter().for_each(|op| assert_eq!(op.signature().name, op.name()));
+    ops.retain(|op| op.name() != "_Replicate");
     let list: String = ops.iter().map(|op| format!("{}\n", op.declaration())).collect();
     let page =
         format!("# Ops\n\nringstep runs these {} TensorFlow ops.\n{INTRODUCTION}\n```text\n{list}```\n", ops.len());

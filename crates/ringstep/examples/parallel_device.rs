@@ -1,6 +1,6 @@
 //! Trains a linear model by hand on a parallel device: `cargo run --release -p ringstep --example parallel_device`.
 //!
-//! Each component holds half of the examples and its own copy of the weights.
+//! Each component holds half of the examples and its own copy of the weights. An all-reduce sums the gradients.
 
 use ringstep::{Context, DType, ParallelDevice, ResourceVariable, Result, Tensor, TensorHandle};
 
@@ -24,11 +24,14 @@ fn train() -> Result<Vec<Tensor>> {
     // An ordinary tensor goes to every component.
     let weights = ResourceVariable::new(&context, &device, &context.tensor(Tensor::zeros(DType::F32, [2, 1])?))?;
     let rate = context.tensor(0.5 / EXAMPLES_EACH as f32);
+    // The group's size and key, and the key of this collective.
+    let keys = [2, 1, 100].map(|key| context.tensor(key));
     for _ in 0..100 {
         let prediction = device.op("MatMul").input(&x).input(&weights.read()?).run_one()?;
         let error = device.op("Sub").input(&prediction).input(&y).run_one()?;
         let gradient = device.op("MatMul").attr("transpose_a", true).input(&x).input(&error).run_one()?;
-        let total = context.op("AddN").input_list(&device.unpack(&gradient)?).run_one()?;
+        let total = device.op("CollectiveReduceV2").attr("merge_op", "Add").attr("final_op", "Id");
+        let total = total.input(&gradient).input_list(&keys).run_one()?;
         weights.assign_sub(&device.op("Mul").input(&total).input(&rate).run_one()?)?;
     }
     println!("weights: {}", weights.read()?.summary()?);

@@ -22,7 +22,8 @@
 //! # Ok::<(), ringstep::Error>(())
 //! ```
 //!
-//! To run ops one at a time, on one device or on a [`ParallelDevice`], start from a [`Context`].
+//! To run ops one at a time, on one device or on a [`ParallelDevice`], start from a [`Context`]. To feed and fetch
+//! the tensors of a graph, start from a [`Session`].
 //!
 //! Option and report structs are `#[non_exhaustive]`: make one with its constructor, and then set its fields.
 
@@ -33,10 +34,11 @@ mod train;
 
 pub use ringstep_data::{OutputFormat, write as write_arrays, write_to as write_arrays_to};
 pub use ringstep_format::proto;
+pub use ringstep_ops::replicate::{Replicated, Replication};
 pub use ringstep_ops::{Attr, Attrs, FunctionRef, GraphBuilder};
 pub use ringstep_runtime::{
     Cancellation, Context, ContextOptions, CustomDevice, CustomTensor, Device, Executor, Op, Outputs, ParallelDevice,
-    PlanReport, ResourceVariable, TensorHandle,
+    PlanReport, ResourceVariable, Session, Step, TensorHandle,
 };
 pub use ringstep_tensor::{
     Bool, Code, Complex32, Complex64, DType, DeviceName, Element, Error, PartialShape, Result, Shape, Tensor, bf16, f16,
@@ -73,3 +75,11 @@ fn listed<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/eager.md")]
 struct EagerManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/sessions.md")]
+struct SessionsManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/replicate.md")]
+struct ReplicateManual;

@@ -54,6 +54,13 @@ fn churn(context: &Context, round: usize, wakes_threads: bool) -> (ParallelDevic
     (device, executor)
 }
 
+/// Runs a collective with this instance key, and returns the bytes that are then in use.
+fn gather_alone(context: &Context, key: i32) -> isize {
+    let inputs = [Tensor::vector(&[1]), 1.into(), 1.into(), key.into()].map(|input| context.tensor(input));
+    context.op("CollectiveGatherV2").input_list(&inputs).run().unwrap();
+    live_bytes()
+}
+
 #[test]
 fn nothing_spins_and_nothing_leaks() {
     let harness = other_threads().len();
@@ -75,6 +82,9 @@ fn nothing_spins_and_nothing_leaks() {
     // The first rounds fill the bounded cache of op programs.
     let (early, late) = (peak_over(0..5000), peak_over(5000..15_000));
     assert!(late - early < 40_000, "10,000 rounds raised the peak from {early} to {late} bytes");
+    let peak_over = |keys: std::ops::Range<i32>| keys.map(|key| gather_alone(&context, key)).max().unwrap();
+    let (early, late) = (peak_over(0..10_000), peak_over(10_000..50_000));
+    assert!(late - early < 40_000, "40,000 instance keys raised the peak from {early} to {late} bytes");
     drop(context);
     settle(harness);
     assert!(live_bytes() < 1 << 20, "{} bytes outlive their context", live_bytes());

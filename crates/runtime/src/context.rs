@@ -2,9 +2,11 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 use ringstep_format::proto::FunctionDef;
+use ringstep_ops::replicate::{MAX_DEVICES, ordinals_needed};
 use ringstep_ops::{FunctionRef, Library};
 use ringstep_tensor::{DeviceName, Result, bail, ensure, error};
 use rustc_hash::FxHashMap;
@@ -12,11 +14,8 @@ use rustc_hash::FxHashMap;
 use crate::device::{Identity, Kind};
 use crate::eager::{Executors, Kernels};
 use crate::graph::{Budget, Runner};
-use crate::host::Resources;
+use crate::host::{Collectives, System};
 use crate::{CustomDevice, Device};
-
-/// The most logical devices of one context.
-const MAX_CPU_DEVICES: usize = 4096;
 
 /// What a [`Context`] is made with.
 #[derive(Clone, Debug, Default)]
@@ -30,6 +29,14 @@ pub struct ContextOptions {
     pub replicas: Option<usize>,
     /// Whether ops return before they have run, on threads that have not chosen an executor of their own.
     pub asynchronous: bool,
+    /// How long a collective waits before it names its absent members on standard error; by default
+    /// `RINGSTEP_WARN_SECONDS`, or 30 seconds.
+    pub collective_notice: Option<Duration>,
+    /// How long a collective without `timeout_seconds` waits before it fails; by default
+    /// `RINGSTEP_TIMEOUT_SECONDS`, or 10 minutes.
+    pub collective_timeout: Option<Duration>,
+    /// How long an infeed or outfeed op waits for its queue before it fails; by default until it is cancelled.
+    pub queue_timeout: Option<Duration>,
 }
 
 /// Devices, functions and a budget of threads. A clone is another handle to the same ones.
@@ -44,6 +51,9 @@ pub(crate) struct Shared {
     pub cpus: Vec<Device>,
     pub executors: Executors,
     pub kernels: Kernels,
+    pub system: System,
+    pub collectives: Collectives,
+    pub queue_timeout: Option<Duration>,
     runners: RwLock<FxHashMap<FunctionRef, Arc<Runner>>>,
     custom_devices: Mutex<FxHashMap<DeviceName, Weak<Identity>>>,
     next_custom_id: AtomicU32,
@@ -58,18 +68,17 @@ impl Context {
     /// A context with these options.
     pub fn new(options: &ContextOptions) -> Result<Self> {
         let count = options.cpu_devices.unwrap_or(1);
-        ensure!(
-            (1..=MAX_CPU_DEVICES).contains(&count),
-            "the number of CPU devices must be from 1 to {MAX_CPU_DEVICES}"
-        );
-        let cpu =
-            |index| Device::new(DeviceName::on_localhost("CPU", index as u32), Kind::Local(Resources::new(index)));
+        ensure!((1..=MAX_DEVICES).contains(&count), "the number of CPU devices must be from 1 to {MAX_DEVICES}");
+        let system = System::new(count);
         Ok(Self(Arc::new(Shared {
             library: Library::default(),
             budget: Budget::new(options.replicas, options.threads)?,
-            cpus: (0..count).map(cpu).collect(),
+            cpus: system.devices(),
             executors: Executors::new(options.asynchronous),
             kernels: Kernels::default(),
+            system,
+            collectives: Collectives::new(options)?,
+            queue_timeout: options.queue_timeout,
             runners: RwLock::default(),
             custom_devices: Mutex::default(),
             next_custom_id: AtomicU32::new(0),
@@ -93,7 +102,8 @@ impl Context {
 
     /// Adds a function, which can then be run as an op of its name.
     pub fn add_function(&self, function: FunctionDef) -> Result<()> {
-        self.library().add(function)
+        let ordinals = ordinals_needed(&function.node_def);
+        self.library().add(function).map(|()| self.0.system.reserve(ordinals))
     }
 
     /// The plans of a library function, which all its callers share.

@@ -9,7 +9,10 @@ mod eager;
 mod function;
 mod graph;
 mod host;
+mod monitor;
 mod queue;
+mod session;
+mod teams;
 
 pub use context::{Context, ContextOptions};
 pub use device::{CustomDevice, CustomTensor, Device};
@@ -18,3 +21,4 @@ pub use function::Function;
 pub use graph::PlanReport;
 pub use queue::Queue;
 pub use ringstep_threads::Cancellation;
+pub use session::{Session, Step};

@@ -1,73 +1,65 @@
 //! The bounded queue behind infeed and outfeed.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
-use ringstep_tensor::{Result, Tensor, bail};
-use ringstep_threads::{Cancellation, Wake};
+use ringstep_tensor::{Result, Tensor, error};
+use ringstep_threads::Cancellation;
+
+use crate::monitor::{Interruption, Monitor};
 
 type Tuples = VecDeque<Vec<Tensor>>;
 
 /// A first-in, first-out queue of tuples of tensors.
 pub struct Queue {
     capacity: usize,
-    shared: Arc<Shared>,
-}
-
-#[derive(Default)]
-struct Shared {
     /// `None` once the queue is closed.
-    tuples: Mutex<Option<Tuples>>,
-    changed: Condvar,
+    tuples: Monitor<Option<Tuples>>,
 }
 
-impl Wake for Shared {
-    fn wake(&self) {
-        // Taking the lock waits for whoever has looked at the cancellation but is not asleep yet.
-        drop(self.tuples.lock());
-        self.changed.notify_all();
-    }
+/// What ends a wait for a queue early.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Limits<'a> {
+    pub cancellation: Option<&'a Cancellation>,
+    pub timeout: Option<Duration>,
 }
 
 impl Queue {
     /// An empty queue with room for `capacity` tuples, or for one if that is 0.
     pub fn new(capacity: usize) -> Self {
-        let shared = Shared { tuples: Some(VecDeque::with_capacity(capacity.min(8))).into(), ..Shared::default() };
-        Self { capacity: capacity.max(1), shared: shared.into() }
+        let tuples = Monitor::default();
+        *tuples.lock() = Some(VecDeque::with_capacity(capacity.min(8)));
+        Self { capacity: capacity.max(1), tuples }
     }
 
     /// Waits until `change` can be made, which it says by returning something.
-    fn when_possible<T>(
-        &self,
-        cancellation: Option<&Cancellation>,
-        mut change: impl FnMut(&mut Tuples) -> Option<T>,
-    ) -> Result<T> {
-        let _watch = cancellation.map(|cancellation| cancellation.watch(self.shared.clone()));
-        let mut tuples = self.shared.tuples.lock();
-        while !cancellation.is_some_and(Cancellation::is_cancelled) {
-            let Some(open) = &mut *tuples else { bail!(Cancelled, "the queue was closed") };
-            if let Some(result) = change(open) {
-                self.shared.changed.notify_all();
-                return Ok(result);
+    fn when_possible<T>(&self, limits: Limits, mut change: impl FnMut(&mut Tuples) -> Option<T>) -> Result<T> {
+        let deadline = limits.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let outcome = self.tuples.wait(limits.cancellation, deadline, |tuples| match tuples {
+            Some(open) => change(open).inspect(|_| self.tuples.notify()).map(Ok),
+            None => Some(Err(error!(Cancelled, "the queue was closed"))),
+        });
+        outcome.map_err(|interruption| match interruption {
+            Interruption::Cancelled => error!(Cancelled, "it was cancelled while it waited for the queue"),
+            Interruption::Late => {
+                let timeout = limits.timeout.unwrap_or_default();
+                error!(DeadlineExceeded, "nothing used the other end of the queue for {timeout:?}")
             }
-            self.shared.changed.wait(&mut tuples);
-        }
-        bail!(Cancelled, "it was cancelled while it waited for the queue")
+        })?
     }
 
     /// Adds a tuple, waiting for room if the queue is full.
     pub fn enqueue(&self, tuple: Vec<Tensor>) -> Result<()> {
-        self.enqueue_under(None, tuple)
+        self.enqueue_under(Limits::default(), tuple)
     }
 
     /// Removes the oldest tuple, waiting for one if the queue is empty.
     pub fn dequeue(&self) -> Result<Vec<Tensor>> {
-        self.when_possible(None, VecDeque::pop_front)
+        self.when_possible(Limits::default(), VecDeque::pop_front)
     }
 
-    pub(crate) fn enqueue_under(&self, cancellation: Option<&Cancellation>, mut tuple: Vec<Tensor>) -> Result<()> {
-        self.when_possible(cancellation, |tuples| {
+    pub(crate) fn enqueue_under(&self, limits: Limits, mut tuple: Vec<Tensor>) -> Result<()> {
+        self.when_possible(limits, |tuples| {
             (tuples.len() < self.capacity).then(|| tuples.push_back(std::mem::take(&mut tuple)))
         })
     }
@@ -75,17 +67,17 @@ impl Queue {
     /// Removes the oldest tuple if `accept` does. Neither a refusal nor a cancellation consumes anything.
     pub(crate) fn dequeue_under(
         &self,
-        cancellation: Option<&Cancellation>,
+        limits: Limits,
         accept: impl Fn(&[Tensor]) -> Result<()>,
     ) -> Result<Vec<Tensor>> {
-        self.when_possible(cancellation, |tuples| {
+        self.when_possible(limits, |tuples| {
             Some(accept(tuples.front()?).map(|()| tuples.pop_front().unwrap_or_default()))
         })?
     }
 
     /// Drops what is queued, and ends every wait and every later call with `Cancelled`.
     pub fn close(&self) {
-        *self.shared.tuples.lock() = None;
-        self.shared.changed.notify_all();
+        *self.tuples.lock() = None;
+        self.tuples.notify();
     }
 }

@@ -11,6 +11,7 @@ mod convert;
 mod graph;
 mod objects;
 mod saved_model;
+mod topology;
 
 pub use bundle::*;
 pub use graph::*;
@@ -18,3 +19,4 @@ pub use objects::*;
 pub use prost::Message;
 pub use prost::bytes::Bytes;
 pub use saved_model::*;
+pub use topology::*;

@@ -1,6 +1,7 @@
 //! The ops, one file per family.
 
 mod activations;
+mod collectives;
 mod common;
 mod convolutions;
 mod coordinates;
@@ -16,6 +17,7 @@ mod pools;
 mod products;
 mod random;
 mod reductions;
+mod references;
 mod replicas;
 mod resize;
 mod search;
@@ -28,6 +30,7 @@ use crate::registry::Registry;
 
 pub(crate) fn declare(ops: &mut Registry) {
     activations::declare(ops);
+    collectives::declare(ops);
     convolutions::declare(ops);
     coordinates::declare(ops);
     diagonals::declare(ops);
@@ -42,6 +45,7 @@ pub(crate) fn declare(ops: &mut Registry) {
     products::declare(ops);
     random::declare(ops);
     reductions::declare(ops);
+    references::declare(ops);
     replicas::declare(ops);
     resize::declare(ops);
     search::declare(ops);

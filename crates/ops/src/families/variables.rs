@@ -47,7 +47,7 @@ fn read(cx: &mut Lowering) -> Result<()> {
     cx.output(value)
 }
 
-fn assign(cx: &mut Lowering) -> Result<()> {
+pub(super) fn assign(cx: &mut Lowering) -> Result<()> {
     let (value, held, variable) = (cx.input(1)?, cx.variable_type(0)?, cx.variable(0)?);
     let dtype: DType = held.as_ref().map(|ty| ty.dtype).or(variable.fixed_dtype()).unwrap_or(value.dtype());
     ensure!(dtype == value.dtype(), "cannot assign {} to the {dtype} variable {}", value.dtype(), variable.name());
@@ -62,7 +62,7 @@ fn assign(cx: &mut Lowering) -> Result<()> {
     cx.write(0, value)
 }
 
-fn update(cx: &mut Lowering, op: BinaryOp) -> Result<()> {
+pub(super) fn update(cx: &mut Lowering, op: BinaryOp) -> Result<()> {
     let (change, name) = (cx.input(1)?, cx.variable(0)?.name());
     let held = existing(cx, Code::NotFound)?;
     let described = || held.as_ref().map_or("unassigned".into(), Type::to_string);

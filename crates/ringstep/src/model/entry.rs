@@ -74,7 +74,7 @@ impl Model {
 
     pub(crate) fn entry(&self, key: &str) -> Result<Entry> {
         let [inputs, outputs] = self.tensors_of(key)?;
-        self.entry_between(format!("signature `{key}`"), inputs, outputs)
+        self.entry_between(format!("signature `{key}`"), inputs, outputs, &[])
     }
 
     pub(super) fn entry_between(
@@ -82,12 +82,13 @@ impl Model {
         title: String,
         inputs: Vec<TensorInfo>,
         mut outputs: Vec<TensorInfo>,
+        targets: &[&str],
     ) -> Result<Entry> {
         let missing = self.missing_ops(&inputs, &outputs).context(|| &title)?;
         if !missing.is_empty() {
             bail!(Unimplemented, "{title} needs ops that are not supported: {}", Vec::from_iter(missing).join(", "));
         }
-        let program = self.link(&inputs, &endpoints(&outputs), &[]).context(|| &title)?;
+        let program = self.link(&inputs, &endpoints(&outputs), targets).context(|| &title)?;
         outputs.iter_mut().zip(program.outputs()).for_each(|(output, &slot)| output.dtype = program.dtypes()[slot]);
         self.0.initialized.get_or_init(|| self.run_init_op().context(|| "the model's init op")).clone()?;
         Ok(Entry { title, inputs, outputs, program })

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use ringstep_ops::replicate::unfed_dequeue;
 use ringstep_runtime::{Function, PlanReport};
-use ringstep_tensor::{Context, DType, Result, Tensor, ensure, error};
+use ringstep_tensor::{Context, DType, Result, Tensor, bail, ensure, error};
 
 use super::{Entry, Model, TensorInfo};
 use crate::data::{Batching, Dataset};
+use crate::listed;
 use crate::train::Scores;
 
 /// How a signature is run on a dataset.
@@ -66,11 +68,12 @@ impl Model {
     /// The part of the graph that computes the tensors named in `fetches`, where `x` means `x:0`.
     ///
     /// Its inputs are the tensors that arrays of `feeds` are named after, and the placeholders that are needed
-    /// beside those. Without `fetches` it computes the nodes that the graph ends in.
+    /// beside those. A node without outputs is run for its effects. Without `fetches` it computes the nodes that
+    /// the graph ends in, and runs those that enqueue infeed.
     pub fn subgraph(&self, feeds: &Dataset, fetches: &[impl AsRef<str>]) -> Result<Signature> {
         let mut fetches: Vec<_> = fetches.iter().map(AsRef::as_ref).collect();
         if fetches.is_empty() {
-            fetches = self.final_nodes();
+            fetches = self.final_nodes().into_iter().chain(self.infeed_nodes()).collect();
         }
         ensure!(!fetches.is_empty(), "the graph ends in no tensor; name one to fetch");
         let offered: Vec<_> = feeds.arrays().map(|(name, array)| (name, array.dtype())).collect();
@@ -116,6 +119,18 @@ impl Signature {
         let outputs = entry.outputs.iter().cloned().chain([TensorInfo::named(&name, DType::String)]).collect();
         let entry = Entry { title: entry.title.clone(), inputs: entry.inputs.clone(), outputs, program };
         Ok(Some(Self { model: self.model.clone(), callable: self.model.callable(entry, Some(target.classes.clone())) }))
+    }
+
+    /// Fails if it dequeues from an infeed or outfeed that it never enqueues to, so that only another call could.
+    pub fn check_self_contained(&self) -> Result<()> {
+        let Some(op) = unfed_dequeue(self.model.0.context.library(), &self.callable.entry.program) else {
+            return Ok(());
+        };
+        let (title, feeders) = (&self.callable.entry.title, listed(self.model.infeed_nodes()));
+        bail!(
+            FailedPrecondition,
+            "{title} waits in {op} for what it never enqueues; infeed nodes to fetch too: {feeders}"
+        )
     }
 
     /// Calls it once on named tensors, and returns its named outputs.

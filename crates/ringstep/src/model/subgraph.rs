@@ -14,6 +14,10 @@ fn is_placeholder(node: &NodeDef) -> bool {
     matches!(&node.op[..], "Placeholder" | "PlaceholderV2")
 }
 
+fn has_result(node: &NodeDef) -> bool {
+    OpDef::find(&node.op).is_none_or(|op| !op.signature().outputs.is_empty())
+}
+
 fn producer(input: &str) -> Endpoint {
     input.trim_start_matches('^').into()
 }
@@ -48,9 +52,13 @@ impl Model {
     pub(super) fn final_nodes(&self) -> Vec<&str> {
         let nodes = &self.file().graph().node;
         let used: HashSet<_> = nodes.iter().flat_map(|node| &node.input).map(|input| producer(input).node).collect();
-        let has_result = |node: &NodeDef| OpDef::find(&node.op).is_none_or(|op| !op.signature().outputs.is_empty());
         let is_final = |node: &&NodeDef| !used.contains(&node.name) && !node.input.is_empty() && has_result(node);
         nodes.iter().filter(is_final).map(|node| node.name.as_str()).collect()
+    }
+
+    /// The nodes that feed replicas. No edge leads from them to what they feed.
+    pub(super) fn infeed_nodes(&self) -> impl Iterator<Item = &str> {
+        self.file().graph().node.iter().filter(|node| node.op.starts_with("InfeedEnqueue")).map(|node| &node.name[..])
     }
 
     /// The inputs and outputs of the part of the graph that `fetches` need.
@@ -97,7 +105,10 @@ impl Model {
     }
 
     pub(super) fn subgraph_entry(&self, offered: &[(&str, DType)], fetches: &[&str]) -> Result<Entry> {
-        let [inputs, outputs] = self.cut(offered, fetches)?;
+        let [inputs, mut outputs] = self.cut(offered, fetches)?;
+        let effects = self.file().graph().node.iter().filter(|node| !has_result(node)).map(|node| &node.name[..]);
+        let targets: Vec<_> = effects.filter(|name| fetches.contains(name)).collect();
+        outputs.retain(|output| !targets.contains(&&output.name[..]));
         // A misspelt name would otherwise leave a default value in place, without a word.
         let is_input = |name: &&str| inputs.iter().any(|input| input.name == *name);
         let unknown: Vec<_> = offered.iter().map(|feed| feed.0).filter(|name| !is_input(name)).collect();
@@ -107,6 +118,6 @@ impl Model {
             listed(unknown),
             listed(inputs.iter().map(|input| &input.name))
         );
-        self.entry_between("the graph".into(), inputs, outputs)
+        self.entry_between("the graph".into(), inputs, outputs, &targets)
     }
 }

@@ -1,5 +1,6 @@
 //! Eager execution, through the public API.
 
+mod collectives;
 mod custom_devices;
 mod executors;
 mod feeds;

@@ -27,6 +27,8 @@ pub struct Op<'a> {
     max_outputs: usize,
     /// Over how many replicas a function is partitioned, if not over the context's.
     pub(super) replicas: Option<usize>,
+    /// Whether it is a share of an op on a parallel device that repeats a device.
+    pub(super) is_aliased: bool,
 }
 
 impl Context {
@@ -45,6 +47,7 @@ impl Context {
             cancellation: None,
             max_outputs: usize::MAX,
             replicas: None,
+            is_aliased: false,
         }
     }
 }
@@ -88,7 +91,13 @@ impl<'a> Op<'a> {
     /// The same op with other inputs, and not placed.
     pub fn with_inputs<'b>(&'b self, inputs: impl IntoIterator<Item = &'b TensorHandle>) -> Op<'b> {
         let fresh = self.context.op(self.name).input_list(inputs);
-        Op { attrs: Cow::Borrowed(&self.attrs), cancellation: self.cancellation, replicas: self.replicas, ..fresh }
+        Op {
+            attrs: Cow::Borrowed(&self.attrs),
+            cancellation: self.cancellation,
+            replicas: self.replicas,
+            is_aliased: self.is_aliased,
+            ..fresh
+        }
     }
 
     /// The context that it runs in.
@@ -157,7 +166,8 @@ impl<'a> Op<'a> {
 
     fn run_locally(&self, device: &Device) -> Result<Outputs> {
         let (kernel, inputs, mut outputs) = (Kernel::of(self)?, values(self.inputs.iter().copied())?, Outputs::new());
-        let scope = Scope { context: self.context, device, cancellation: self.cancellation };
+        let scope =
+            Scope { device, cancellation: self.cancellation, is_aliased: self.is_aliased, ..Scope::of(self.context) };
         let mut deliver = |tensor| outputs.push(TensorHandle::local(self.context, device, tensor));
         scope.check_cancellation()?;
         match kernel.runner.shortcut(&inputs) {

@@ -1,13 +1,14 @@
 //! The parallel device: several devices driven as one.
 
+use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
-use ringstep_tensor::{Code, DType, Error, PartialShape, Result, bail, ensure, error};
-use ringstep_threads::Team;
+use ringstep_tensor::{DType, PartialShape, Result, bail, ensure, error};
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::kernel::Kernel;
+use crate::teams::{Teams, all_or_cause};
 use crate::{Cancellation, Context, CustomDevice, CustomTensor, Device, Op, Outputs, TensorHandle};
 
 pub(super) const PACK: &str = "TPUReplicatedInput";
@@ -43,8 +44,9 @@ impl ParallelDevice {
         let components: Arc<[_]> =
             components.iter().map(|name| context.device(name.as_ref())).collect::<Result<_>>()?;
         let is_prompt = components.iter().all(|component| component.custom().is_none_or(CustomDevice::is_prompt));
-        let parallel =
-            Parallel { components: components.clone(), is_prompt, ids: OnceLock::new(), idle_teams: Mutex::default() };
+        let (leaves, is_aliased) = leaves_of(&components);
+        let (ids, teams) = Default::default();
+        let parallel = Parallel { components: components.clone(), is_prompt, leaves, is_aliased, ids, teams };
         Ok(Self { context: context.clone(), device: context.register_device(name, parallel)?, components })
     }
 
@@ -126,9 +128,21 @@ struct Parallel {
     components: Arc<[Device]>,
     is_prompt: bool,
     ids: OnceLock<Vec<TensorHandle>>,
-    /// A team has one executor for each component. Each use of the device that overlaps another takes its own, so
-    /// a device that is a component twice, or is used by two threads, never waits for itself.
-    idle_teams: Mutex<Vec<Team>>,
+    /// The names of the devices that it comes down to, and whether one of them is reached twice.
+    leaves: FxHashSet<String>,
+    is_aliased: bool,
+    teams: Teams,
+}
+
+fn leaves_of(components: &[Device]) -> (FxHashSet<String>, bool) {
+    let (mut leaves, mut is_aliased) = (FxHashSet::default(), false);
+    for component in components {
+        let nested = component.custom().and_then(|custom| (custom as &dyn Any).downcast_ref::<Parallel>());
+        let own = nested.map_or_else(|| vec![component.name().into()], |nested| Vec::from_iter(nested.leaves.clone()));
+        is_aliased |= nested.is_some_and(|nested| nested.is_aliased) || own.iter().any(|leaf| leaves.contains(leaf));
+        leaves.extend(own);
+    }
+    (leaves, is_aliased)
 }
 
 fn parts_on<'a>(device: &Device, tensor: &'a TensorHandle) -> Option<&'a [TensorHandle]> {
@@ -182,7 +196,9 @@ impl Parallel {
     /// The op as component `index` runs it. An input that is not on this device goes to every component.
     fn share<'a>(&'a self, device: &Device, op: &'a Op, index: usize) -> Op<'a> {
         let inputs = op.inputs().iter().map(|&input| parts_on(device, input).map_or(input, |parts| &parts[index]));
-        op.with_inputs(inputs).on(&self.components[index])
+        let mut share = op.with_inputs(inputs).on(&self.components[index]);
+        share.is_aliased |= self.is_aliased;
+        share
     }
 
     fn is_cheap(&self, op: &Op) -> bool {
@@ -190,22 +206,6 @@ impl Parallel {
         self.is_prompt
             && elements().is_some_and(|count| count <= CHEAP_ELEMENTS)
             && Kernel::of(op).is_ok_and(|kernel| kernel.is_simple)
-    }
-
-    /// Runs every component on an executor of its own. A failure cancels the others, and all are waited for.
-    fn run_concurrently(&self, device: &Device, op: &Op) -> Result<SmallVec<[Result<Outputs>; 2]>> {
-        let (count, cancellation) = (self.components.len(), Cancellation::under(op.cancellation()));
-        let results: Vec<_> = (0..count).map(|_| OnceLock::new()).collect();
-        let mut team = self.idle_teams.lock().pop().unwrap_or_else(|| Team::new(count));
-        team.start(count).map_err(|cause| error!(ResourceExhausted, "cannot start {count} threads: {cause}"))?;
-        team.each(count, &|index| {
-            let run = || crate::host::catching(|| self.share(device, op, index).under(&cancellation).run_now());
-            if results[index].get_or_init(run).is_err() {
-                cancellation.cancel();
-            }
-        });
-        self.idle_teams.lock().push(team);
-        Ok(results.into_iter().filter_map(OnceLock::into_inner).collect())
     }
 
     fn run(&self, device: &Device, op: &Op) -> Result<Outputs> {
@@ -216,21 +216,17 @@ impl Parallel {
             op.name()
         );
         let results = if self.components.len() == 1 || self.is_cheap(op) {
-            (0..self.components.len()).map(|index| self.share(device, op, index).run_now()).collect()
+            all_or_cause((0..self.components.len()).map(|index| self.share(device, op, index).run_now()).collect())?
         } else {
-            self.run_concurrently(device, op)?
+            let cancellation = Cancellation::under(op.cancellation());
+            let run = |index| self.share(device, op, index).under(&cancellation).run_now();
+            self.teams.run(self.components.len(), &cancellation, run)?
         };
-        // A cancelled component only echoes another's failure.
-        let errors = results.iter().filter_map(|result| result.as_ref().err());
-        if let Some(error) = errors.min_by_key(|error| error.code() == Code::Cancelled) {
-            return Err(Error::clone(error));
-        }
-        let outputs = || results.iter().flatten();
-        let count = outputs().map(Outputs::len).max().unwrap_or(0);
-        if outputs().any(|own| own.len() != count) {
+        let count = results.iter().map(Outputs::len).max().unwrap_or(0);
+        if results.iter().any(|own| own.len() != count) {
             bail!(Internal, "the components of {device} gave different numbers of results for {}", op.name());
         }
-        (0..count).map(|index| self.tuple(device, outputs().map(|own| own[index].clone()))).collect()
+        (0..count).map(|index| self.tuple(device, results.iter().map(|own| own[index].clone()))).collect()
     }
 }
 

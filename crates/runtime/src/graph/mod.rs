@@ -12,6 +12,7 @@ use ringstep_tensor::{Result, bail};
 pub(crate) use self::budget::Budget;
 pub use self::plan::PlanReport;
 pub(crate) use self::runner::Runner;
+use crate::host::Replica;
 use crate::{Cancellation, Context, Device};
 
 /// What a running program is part of.
@@ -21,12 +22,16 @@ pub(crate) struct Scope<'a> {
     /// The device that the program was called on, which is one of this process.
     pub device: &'a Device,
     pub cancellation: Option<&'a Cancellation>,
+    /// The replica that it runs as, inside a replicated computation.
+    pub replica: Option<&'a Replica>,
+    /// Whether a parallel device runs it twice at once on one device, so that the two cannot be told apart.
+    pub is_aliased: bool,
 }
 
 impl<'a> Scope<'a> {
     /// A call on the context's first device.
     pub fn of(context: &'a Context) -> Self {
-        Self { context, device: &context.cpus()[0], cancellation: None }
+        Self { context, device: &context.cpus()[0], cancellation: None, replica: None, is_aliased: false }
     }
 
     pub fn check_cancellation(&self) -> Result<()> {

@@ -100,7 +100,8 @@ impl Runner {
     }
 
     fn run(&self, scope: &Scope, frame: &mut Frame) -> Result<()> {
-        if !self.program.segments().is_empty() {
+        // Replicas pair their exchanges, and take their infeed, in the order of the program.
+        if !self.program.segments().is_empty() && scope.replica.is_none() {
             return dataflow::run(self, scope, frame);
         }
         let (mut position, end) = (0, self.program.instructions().len());

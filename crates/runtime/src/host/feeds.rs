@@ -1,11 +1,12 @@
 //! Infeed and outfeed: each device has one queue from the host and one to it.
 
-use ringstep_ops::Attrs;
-use ringstep_tensor::{DType, PartialShape, Result, Tensor, ensure, error};
+use ringstep_ops::{Attr, Attrs, Instruction};
+use ringstep_tensor::{DType, PartialShape, Result, Tensor, bail, ensure};
 
 use super::Resources;
-use crate::Queue;
 use crate::graph::Scope;
+use crate::queue::Limits;
+use crate::{Device, Queue};
 
 /// Tuples that a queue holds before an enqueue waits. They share the enqueued tensors' memory.
 const CAPACITY: usize = 1024;
@@ -45,29 +46,34 @@ fn check(tuple: &[Tensor], declared: &[(DType, PartialShape)]) -> Result<()> {
     Ok(())
 }
 
-/// Runs one of the infeed and outfeed ops, which is placed on the device that owns `own`.
-pub(super) fn run(scope: &Scope, own: &Resources, name: &str, attrs: &Attrs, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    let (is_infeed, is_enqueue) = (name.starts_with("Infeed"), name.contains("Enqueue"));
-    // The host's side names a device by its ordinal, and the replica's side uses its own.
-    let Feeds { infeed, outfeed } = if is_infeed == is_enqueue {
-        let ordinal: i64 = if name.ends_with("V2") { inputs[0].item()? } else { attrs.get("device_ordinal")? };
-        let device = usize::try_from(ordinal).ok().and_then(|index| scope.context.cpus().get(index)?.resources());
-        let count = scope.context.cpus().len();
-        &device
-            .ok_or_else(|| {
-                error!(InvalidArgument, "the device ordinal must be from 0 to {}, not {ordinal}", count - 1)
-            })?
-            .feeds
-    } else {
-        &own.feeds
+/// The device whose queues an op uses. The host's side names one by its ordinal, and the replica's side has its own.
+fn target(scope: &Scope, instruction: &Instruction, is_host_side: bool, inputs: &[Tensor]) -> Result<Device> {
+    let placed = instruction.site.device.as_ref().filter(|name| name.kind.as_deref() == Some("TPU"));
+    let placed = placed.map(|name| name.id.map_or(0, i64::from));
+    let ordinal = match (instruction.attrs.find("device_ordinal"), scope.replica) {
+        (_, Some(replica)) if !is_host_side => return Ok(replica.device.clone()),
+        _ if !is_host_side && placed.is_none() => return Ok(scope.device.clone()),
+        (Some(&Attr::Int(ordinal)), _) if ordinal != -1 => ordinal,
+        (None, _) if is_host_side => inputs[0].item()?,
+        _ => placed.unwrap_or(-1),
     };
-    let queue = if is_infeed { infeed } else { outfeed };
+    scope.context.0.system.device(ordinal)
+}
+
+/// Runs one of the infeed and outfeed ops.
+pub(super) fn run(scope: &Scope, name: &str, instruction: &Instruction, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
+    let (is_infeed, is_enqueue) = (name.starts_with("Infeed"), name.contains("Enqueue"));
+    let device = target(scope, instruction, is_infeed == is_enqueue, &inputs)?;
+    let Some(Resources { feeds, .. }) = device.resources() else { bail!(NotFound, "{device} has no queues") };
+    let (queue, attrs) = (if is_infeed { &feeds.infeed } else { &feeds.outfeed }, &instruction.attrs);
+    let cancellation = scope.context.0.system.until_shutdown(scope.cancellation);
+    let limits = Limits { cancellation: Some(&cancellation), timeout: scope.context.0.queue_timeout };
     if !is_enqueue {
         let declared = declared(attrs)?;
-        return queue.dequeue_under(scope.cancellation, |tuple| check(tuple, &declared));
+        return queue.dequeue_under(limits, |tuple| check(tuple, &declared));
     }
     if is_infeed {
-        check(inputs, &declared(attrs)?)?;
+        check(&inputs, &declared(attrs)?)?;
     }
-    queue.enqueue_under(scope.cancellation, inputs.to_vec()).map(|()| Vec::new())
+    queue.enqueue_under(limits, inputs).map(|()| Vec::new())
 }

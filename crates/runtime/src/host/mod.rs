@@ -1,6 +1,11 @@
 //! The ops that the runtime runs itself, because it owns what they act on.
 
+mod collectives;
+mod cross_replica;
+mod exchange;
 mod feeds;
+mod replicas;
+mod system;
 mod variables;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -8,7 +13,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use ringstep_ops::{Instruction, OpDef};
 use ringstep_tensor::{Context, Result, Tensor, bail, error};
 
+pub(crate) use self::collectives::Collectives;
 use self::feeds::Feeds;
+pub(crate) use self::replicas::Replica;
+pub(crate) use self::system::System;
 pub(crate) use self::variables::ANONYMOUS;
 use self::variables::Variables;
 use crate::graph::Scope;
@@ -34,10 +42,24 @@ pub(crate) fn run(scope: &Scope, instruction: &Instruction, inputs: &[Tensor]) -
     let scope = &Scope { device: &device, ..*scope };
     let run = || match (name, device.resources()) {
         ("VarHandleOp", Some(own)) => Ok(vec![own.variables.handle(&device, own.index, attrs)?]),
+        ("Variable" | "VariableV2", Some(own)) => Ok(vec![own.variables.reference(&device, own.index, instruction)?]),
         ("DestroyResourceOp", _) => variables::destroy(&inputs[0], attrs),
         ("PartitionedCall" | "StatefulPartitionedCall", _) => call(scope, instruction, inputs),
-        (_, Some(own)) if name.starts_with("Infeed") || name.starts_with("Outfeed") => {
-            feeds::run(scope, own, name, attrs, inputs)
+        ("ConfigureDistributedTPU", _) => Ok(vec![scope.context.0.system.configure(attrs)?]),
+        ("ShutdownDistributedTPU", _) => {
+            scope.context.0.system.shut_down();
+            Ok(Vec::new())
+        }
+        ("_Replicate", _) => replicas::run(scope, attrs, inputs),
+        ("XlaReplicaId", _) => Ok(vec![Tensor::scalar(Replica::of(scope)?.index as i32)]),
+        ("CrossReplicaSum" | "AllToAll" | "CollectivePermute", _) => {
+            cross_replica::run(scope, name, attrs, variables::read_references(instruction, inputs)?)
+        }
+        _ if name.starts_with("Collective") => {
+            collectives::run(scope, name, attrs, variables::read_references(instruction, inputs)?)
+        }
+        _ if name.starts_with("Infeed") || name.starts_with("Outfeed") => {
+            feeds::run(scope, name, instruction, variables::read_references(instruction, inputs)?)
         }
         _ => bail!(NotFound, "it has no kernel on {device}"),
     };

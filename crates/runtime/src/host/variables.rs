@@ -1,10 +1,10 @@
-//! Making and destroying resource variables.
+//! Making and destroying variables.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use ringstep_ops::{Attrs, Variable};
-use ringstep_tensor::{Result, Tensor, bail};
+use ringstep_ops::{Attrs, Instruction, Variable};
+use ringstep_tensor::{DType, Result, Tensor, bail};
 use rustc_hash::FxHashMap;
 
 use crate::Device;
@@ -18,13 +18,24 @@ pub(super) struct Variables(Mutex<FxHashMap<(String, String), Arc<Variable>>>);
 
 impl Variables {
     pub fn handle(&self, device: &Device, index: usize, attrs: &Attrs) -> Result<Tensor> {
-        let (name, mut container): (String, String) = (attrs.get("shared_name")?, attrs.get("container")?);
+        let name: String = attrs.get("shared_name")?;
         if name == ANONYMOUS {
             let name = Some(attrs.get::<String>("debug_name")?).filter(|name| !name.is_empty());
             let variable =
                 Variable::new(name.unwrap_or_else(|| "without a name".into()), Some(attrs.get("dtype")?), index);
             return Ok(Tensor::resource(Arc::new(variable)));
         }
+        self.named(device, index, attrs, name)
+    }
+
+    /// The handle of a reference variable, which belongs to its node unless it has a shared name.
+    pub fn reference(&self, device: &Device, index: usize, node: &Instruction) -> Result<Tensor> {
+        let name = Some(node.attrs.get::<String>("shared_name")?).filter(|name| !name.is_empty());
+        self.named(device, index, &node.attrs, name.unwrap_or_else(|| format!("of {}", node.site.origin)))
+    }
+
+    fn named(&self, device: &Device, index: usize, attrs: &Attrs, name: String) -> Result<Tensor> {
+        let mut container: String = attrs.get("container")?;
         if container.is_empty() {
             container = device.parsed_name().job.clone().unwrap_or_default();
         }
@@ -36,6 +47,16 @@ impl Variables {
             named.entry((container, name)).or_insert_with_key(|(_, name)| Variable::new(name, None, index).into());
         Ok(Tensor::resource(variable.clone()))
     }
+}
+
+/// An op's inputs, with the value of each reference variable in place of its handle.
+pub(super) fn read_references(instruction: &Instruction, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    let has_handles = inputs.iter().any(|input| input.dtype() == DType::Resource);
+    let Some(op) = instruction.op().filter(|_| has_handles) else { return Ok(inputs.into()) };
+    let read = |(input, dtype): (&Tensor, DType)| {
+        if input.dtype() == dtype { Ok(input.clone()) } else { Variable::of(input)?.read() }
+    };
+    inputs.iter().zip(op.signature().input_dtypes(&instruction.attrs)?).map(read).collect()
 }
 
 pub(super) fn destroy(handle: &Tensor, attrs: &Attrs) -> Result<Vec<Tensor>> {
