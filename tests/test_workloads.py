@@ -16,7 +16,7 @@ from harness.kinks import rows_clear_of_kinks
 from harness.program import contents
 from harness.subject import MODES, ONE_STEP, TWENTY_STEPS
 
-pytestmark = pytest.mark.parametrize("name", ["mlp", "cnn", "resnet", "transformer", "recommender"])
+pytestmark = pytest.mark.parametrize("name", ["mlp", "cnn", "resnet", "lstm", "transformer", "recommender"])
 each_mode = pytest.mark.parametrize("mode", MODES)
 
 REPLICAS = [1, 2, 3, 7]

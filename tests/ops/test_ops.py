@@ -16,9 +16,13 @@ MANUAL = (Path(__file__).parents[2] / "docs/ops.md").read_text()
 DECLARATIONS = {match[1]: match[0] for match in re.finditer(r"^(\w+)\(.*", MANUAL, re.MULTILINE)}
 # These only hold a graph together. The cases' graphs and the models of the other tests are made of them.
 STRUCTURAL = {"Const", "NoOp", "Placeholder", "PlaceholderV2", "VarHandleOp", "DestroyResourceOp"}
-STRUCTURAL |= {"PartitionedCall", "StatefulPartitionedCall", "_EagerConst"}
-# These need a parallel device, which the runtime's own tests set up.
-STRUCTURAL |= {name for name in DECLARATIONS if name.startswith(("Infeed", "Outfeed", "TPUReplicated"))}
+STRUCTURAL |= {"PartitionedCall", "StatefulPartitionedCall"}
+# These call functions, make loops or pass lists between nodes: see test_control_flow.py and the Rust tests.
+CONTROL = (
+    "(Stateless)?(If|Case|While)|(Ref)?(Enter|Exit|Merge|Switch|NextIteration)|RefIdentity|LoopCond|ControlTrigger"
+)
+CONTROL += r"|ToBool|RemoteCall|SymbolicGradient|_[A-Z]\w+|\w*Tensor(List|Array)\w*|Optional\w+|Stack\w*V2"
+STRUCTURAL |= {name for name in DECLARATIONS if re.fullmatch(CONTROL, name)}
 # These need several devices or several steps: see test_collective_ops.py, test_replicate.py and the Rust tests.
 STRUCTURAL |= {name for name in DECLARATIONS if re.match("Collective|Infeed|Outfeed|TPU|.*DistributedTPU", name)}
 STRUCTURAL |= {"AllToAll", "CrossReplicaSum", "XlaReplicaId"}

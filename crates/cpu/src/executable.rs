@@ -1,23 +1,20 @@
-//! Runs the plans of all replicas of a graph.
-//!
-//! Each replica belongs to one *lane*, a thread. With more replicas than threads, a lane takes its replicas in turn,
-//! leaving one where it has to wait. With fewer, each lane has helpers that share its kernels.
-#![allow(unsafe_code)]
+//! Compiled graphs, and the memory and threads that they run on.
 
-use std::fmt::Write;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use ringstep_ir::schedule::{Schedule, Step};
+use ringstep_collective::Group;
+use ringstep_ir::schedule::Schedule;
 use ringstep_ir::{Graph, Type};
 use ringstep_kernels::Isa;
-use ringstep_tensor::{Error, Result, Tensor, bail, error};
-use ringstep_threads::{FlushDenormals, Signal, Team};
+use ringstep_tensor::{Result, Tensor, bail, error};
+use ringstep_threads::{FlushDenormals, Team};
 
-use crate::plan::{Plan, Stop};
+use crate::plan::Plan;
+use crate::run::Run;
 use crate::tuned::Capabilities;
-use crate::view::{Bases, Locator, Pointer};
+use crate::view::{Locator, Pointer};
 use crate::workspace::{Pages, Progress, Workspace};
 
 /// How graphs are compiled.
@@ -36,12 +33,20 @@ pub struct Threads {
     team: Team,
     /// For each lane, itself and its helpers.
     lane_teams: Vec<Mutex<Team>>,
+    /// The caller, and a thread that sees to collectives while the others compute.
+    courier: Team,
+    processes: Option<Arc<Group>>,
 }
 
 impl Threads {
     /// A budget of `count` threads.
     pub fn new(count: usize) -> Self {
-        Self { team: Team::new(count), lane_teams: Vec::new() }
+        Self { team: Team::new(count), lane_teams: Vec::new(), courier: Team::new(2), processes: None }
+    }
+
+    /// Connects them to the processes that run a graph's other partitions.
+    pub fn connect(&mut self, processes: Arc<Group>) {
+        self.processes = Some(processes);
     }
 }
 
@@ -81,18 +86,11 @@ impl Executable {
     /// The first replica's schedule as text, with each kernel's mean time if it was compiled for profiling.
     pub fn describe(&self) -> String {
         let schedule = &self.schedules[0];
-        let Some(timings) = &self.plans[0].timings else { return schedule.to_string() };
-        let mut text = String::new();
-        for (step, nanoseconds) in schedule.steps.iter().zip(timings).filter(|(step, _)| !matches!(step, Step::Sync(_)))
-        {
-            let microseconds = nanoseconds.load(Relaxed) as f64 / self.runs.load(Relaxed).max(1) as f64 / 1e3;
-            let _ = writeln!(text, "{microseconds:9.1} µs  {}", schedule.describe_step(step));
-        }
-        text
+        self.plans[0].profile(schedule, self.runs.load(Relaxed), 0).unwrap_or_else(|| schedule.to_string())
     }
 
     /// Whether these tensors have the types of the parameters.
-    pub fn accepts(&self, params: &[Tensor]) -> bool {
+    fn accepts(&self, params: &[Tensor]) -> bool {
         let fits = |(tensor, ty): (&Tensor, &Type)| tensor.dtype() == ty.dtype && *tensor.shape() == ty.shape;
         params.len() == self.params.len() && params.iter().zip(&self.params).all(fits)
     }
@@ -115,30 +113,29 @@ impl Executable {
         self.bind(params, outputs, workspace, lanes)?;
         let Workspace { progress, scratch, bases, .. } = workspace;
         let progress = &progress[..self.plans.len()];
-        let run = Run {
-            plans: &self.plans,
-            bases,
-            progress,
-            lanes,
-            changed: Signal::default(),
-            failed: false.into(),
-            error: None.into(),
-        };
-        let _flushing = FlushDenormals::new();
-        if lanes == 1 {
-            run.lane(0, scratch[0].get_mut(), &mut threads.team);
-        } else {
-            let Threads { team, lane_teams } = threads;
+        let Threads { team, lane_teams, courier, processes } = threads;
+        let run = Run::new(&self.plans, bases, progress, lanes, processes.as_deref());
+        let refusal = |cause| error!(ResourceExhausted, "cannot start the threads: {cause}");
+        if lanes > 1 {
             let size = team.size() / lanes;
             lane_teams.retain_mut(|team| team.get_mut().size() == size);
             lane_teams.resize_with(lanes.max(lane_teams.len()), || Team::new(size).into());
-            team.start(lanes).map_err(|cause| error!(ResourceExhausted, "cannot start {lanes} threads: {cause}"))?;
-            team.each(lanes, &|lane| run.lane(lane, &mut scratch[lane].lock(), &mut lane_teams[lane].lock()));
+            team.start(lanes).map_err(refusal)?;
         }
-        if self.plans[0].timings.is_some() {
-            self.runs.fetch_add(1, Relaxed);
+        let mut compute = || match lanes {
+            1 => run.lane(0, &mut scratch[0].lock(), team),
+            _ => team.each(lanes, &|lane| run.lane(lane, &mut scratch[lane].lock(), &mut lane_teams[lane].lock())),
+        };
+        let _flushing = FlushDenormals::new();
+        if self.plans[0].transfers.iter().any(|transfer| transfer.overlaps) {
+            let compute = Mutex::new(compute);
+            courier.start(2).map_err(refusal)?;
+            courier.each(2, &|member| if member == 0 { compute.lock()() } else { run.carry_transfers() });
+        } else {
+            compute();
         }
-        run.error.into_inner().map_or(Ok(()), |(_, error)| Err(error))
+        self.runs.fetch_add(1, Relaxed);
+        run.outcome()
     }
 
     /// Makes sure of all the memory, and lists it in the workspace.
@@ -176,69 +173,5 @@ impl Executable {
         scratch.resize_with(scratch.len().max(lanes), Mutex::default);
         let floats = self.plans.iter().map(|plan| plan.scratch_len).max().unwrap_or(0).max(1);
         scratch[..lanes].iter_mut().try_for_each(|pages| pages.get_mut().at_least(floats * size_of::<f32>()).map(drop))
-    }
-}
-
-/// What the lanes of one run share.
-struct Run<'a> {
-    plans: &'a [Plan],
-    bases: Bases<'a>,
-    progress: &'a [Progress],
-    lanes: usize,
-    changed: Signal,
-    failed: AtomicBool,
-    /// The error of the first replica, by index, that had one.
-    error: Mutex<Option<(usize, Error)>>,
-}
-
-const FINISHED: usize = usize::MAX;
-
-impl Run<'_> {
-    fn lane(&self, lane: usize, scratch: &mut Pages, team: &mut Team) {
-        let _abort_on_panic = AbortOnPanic(self);
-        let scratch = bytemuck::cast_slice_mut(scratch.bytes());
-        let own = || (lane..self.plans.len()).step_by(self.lanes);
-        let point = |replica: usize| self.progress[replica].point.load(Acquire);
-        // The replica that is furthest behind is the only one of this lane that others can be waiting for.
-        while let Some(replica) =
-            own().filter(|&replica| point(replica) != FINISHED).min_by_key(|&replica| point(replica))
-        {
-            let reached = point(replica);
-            self.changed
-                .wait_until(|| self.failed.load(Acquire) || (0..self.plans.len()).all(|other| point(other) >= reached));
-            if reached > 0 && self.failed.load(Acquire) {
-                return;
-            }
-            let Progress { point, position } = &self.progress[replica];
-            let mut next = position.load(Relaxed);
-            // SAFETY: `bind` checked the memory, and the wait above saw every replica reach this one's point.
-            match unsafe { self.plans[replica].advance(&mut next, self.bases, scratch, team) } {
-                Ok(Stop::Sync(reached)) => point.store(reached, Release),
-                Ok(Stop::Finished) => point.store(FINISHED, Release),
-                Err(error) => return self.fail(replica, error),
-            }
-            position.store(next, Relaxed);
-            self.changed.notify();
-        }
-    }
-
-    fn fail(&self, replica: usize, error: Error) {
-        let mut first = self.error.lock();
-        if first.as_ref().is_none_or(|(other, _)| replica < *other) {
-            *first = Some((replica, error));
-        }
-        self.failed.store(true, Release);
-        self.changed.notify();
-    }
-}
-
-/// Releases the other lanes if this one unwinds.
-struct AbortOnPanic<'a>(&'a Run<'a>);
-
-impl Drop for AbortOnPanic<'_> {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            self.0.fail(usize::MAX, error!(Internal, "a kernel panicked"));
-        }
     }
 }

@@ -6,6 +6,9 @@
 mod executable;
 mod fused;
 mod plan;
+mod processes;
+mod repeat;
+mod run;
 mod tuned;
 mod view;
 mod workspace;

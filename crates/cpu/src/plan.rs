@@ -13,6 +13,8 @@ use ringstep_threads::Team;
 use smallvec::SmallVec;
 
 use crate::fused::Fused;
+use crate::processes::Transfer;
+use crate::repeat::Repeat;
 use crate::view::{Bases, Locator, View};
 use crate::{Settings, tuned};
 
@@ -21,13 +23,19 @@ enum Task {
     Tuned { kernel: Box<dyn Kernel>, operands: Vec<View>, result: View, epilogue: Option<Fused> },
     Plain { prim: Prim, operands: Vec<(View, Type)>, result: (View, Type) },
     Copy { element_size: usize, from: View, to: View },
-    Sync(usize),
+    Loop(Box<Repeat>),
+    Stop(Stop),
 }
 
 /// Where a replica stopped.
+#[derive(Clone, Copy)]
 pub(crate) enum Stop {
     /// At this point, which the others must reach too.
     Sync(usize),
+    /// At the start of the transfer with this number.
+    Start(usize),
+    /// Until that transfer has finished.
+    Wait(usize),
     Finished,
 }
 
@@ -36,8 +44,9 @@ pub(crate) struct Plan {
     isa: Isa,
     /// Floats of scratch space, which each kernel uses in turn.
     pub scratch_len: usize,
+    pub transfers: Vec<Transfer>,
     /// Nanoseconds spent in each task, when profiling.
-    pub timings: Option<Vec<AtomicU64>>,
+    timings: Option<Vec<AtomicU64>>,
 }
 
 impl Plan {
@@ -46,7 +55,10 @@ impl Plan {
         let fused = |group, result| Fused::new(group, locator, result, settings.isa, threads);
         let task = |step| {
             Ok(match step {
-                &Step::Sync(point) => Task::Sync(point),
+                &Step::Sync(point) => Task::Stop(Stop::Sync(point)),
+                Step::Start(transfer) => Task::Stop(Stop::Start(transfer.number)),
+                Step::Wait(transfer) => Task::Stop(Stop::Wait(transfer.number)),
+                Step::Loop(repeat) => Task::Loop(Repeat::new(repeat, locator, settings, threads)?.into()),
                 Step::Fused(group) => Task::Fused(fused(group, None)),
                 Step::Copy { from, to } => {
                     Task::Copy { element_size: to.dtype.size(), from: locator.view(from), to: locator.view(to) }
@@ -69,10 +81,37 @@ impl Plan {
         let tasks: Vec<Task> = steps.iter().map(task).collect::<Result<_>>()?;
         let scratch_len = tasks.iter().map(Task::scratch_len).max().unwrap_or(0);
         let timings = settings.profile.then(|| tasks.iter().map(|_| AtomicU64::new(0)).collect());
-        Ok(Self { tasks, isa: settings.isa, scratch_len, timings })
+        let transfer = |pair: &[Step]| {
+            let [Step::Start(start), next] = pair else { return None };
+            let [input, output] = [&start.input, &start.output].map(|access| locator.view(access));
+            let overlaps = !matches!(next, Step::Wait(wait) if wait.number == start.number);
+            Some(Transfer { collective: start.collective, dtype: start.input.dtype, input, output, overlaps })
+        };
+        Ok(Self {
+            tasks,
+            isa: settings.isa,
+            scratch_len,
+            transfers: steps.windows(2).filter_map(transfer).collect(),
+            timings,
+        })
     }
 
-    /// Runs from `position` to the next synchronisation or the end, and moves `position` past it.
+    /// Each step of `schedule`, from which this plan was made, with its mean time over `runs` if it is being timed.
+    pub fn profile(&self, schedule: &Schedule, runs: u64, indent: usize) -> Option<String> {
+        let mut text = String::new();
+        for ((step, task), nanoseconds) in schedule.steps.iter().zip(&self.tasks).zip(self.timings.as_ref()?) {
+            let microseconds = nanoseconds.load(Relaxed) as f64 / runs.max(1) as f64 / 1e3;
+            if !matches!(task, Task::Stop(_)) {
+                text += &format!("{microseconds:9.1} µs  {:indent$}{}\n", "", schedule.describe_step(step));
+            }
+            if let (Step::Loop(scheduled), Task::Loop(repeat)) = (step, task) {
+                text += &repeat.body.profile(&scheduled.body, runs, indent + 4)?;
+            }
+        }
+        Some(text)
+    }
+
+    /// Runs from `position` to the next stop, and moves `position` past it.
     ///
     /// # Safety
     /// `bases` hold memory of the sizes that the schedule was made for, and every replica has reached the
@@ -86,8 +125,8 @@ impl Plan {
     ) -> Result<Stop> {
         while let Some(task) = self.tasks.get(*position) {
             *position += 1;
-            if let Task::Sync(point) = task {
-                return Ok(Stop::Sync(*point));
+            if let Task::Stop(stop) = task {
+                return Ok(*stop);
             }
             let timer = self.timings.as_ref().map(|timings| (&timings[*position - 1], Instant::now()));
             // SAFETY: tasks run in the order of the schedule, under the caller's promise.
@@ -107,6 +146,7 @@ impl Task {
             Self::Tuned { kernel, epilogue, .. } => {
                 kernel.scratch_len() + epilogue.as_ref().map_or(0, Fused::scratch_len)
             }
+            Self::Loop(repeat) => repeat.body.scratch_len,
             _ => 0,
         }
     }
@@ -146,7 +186,8 @@ impl Task {
                 Self::Copy { element_size, from, to } => {
                     eval::copy_strided(*element_size, from.read(bases), &from.layout, 0, to.write(bases))
                 }
-                Self::Sync(_) => {}
+                Self::Loop(repeat) => repeat.run(bases, scratch, team)?,
+                Self::Stop(_) => {}
             }
         }
         Ok(())

@@ -7,7 +7,7 @@ use rand::prelude::*;
 use rand_chacha::ChaCha8Rng;
 use ringstep_cpu::Isa;
 use ringstep_ir::{
-    BinaryOp, Builder, Conv, ConvPass, Expr, Graph, Indexing, Pool, PoolPass, Prim, Span, Type, Window, gradients,
+    BinaryOp, Builder, Conv, ConvPass, Expr, Graph, Indexing, Loop, Pool, PoolPass, Prim, Span, Type, Window, gradients,
 };
 use ringstep_tensor::{DType, Result, Shape, Tensor};
 
@@ -20,6 +20,8 @@ struct Generator<'b> {
     /// The parameters that are not split, with their indices.
     variables: Vec<(usize, Expr<'b>)>,
     values: Vec<Expr<'b>>,
+    /// How many loops are open.
+    depth: usize,
 }
 
 impl<'b> Generator<'b> {
@@ -63,11 +65,35 @@ impl<'b> Generator<'b> {
         Window { size: [size][..].into(), strides: [stride][..].into(), dilations: [1][..].into(), padding }
     }
 
+    /// A loop that reads a sequence, carries a state, sums, and writes a list.
+    fn repeat(&mut self, x: Expr<'b>) -> Result<Expr<'b>> {
+        let (length, outside, rows) = (self.rng.random_range(1..5), self.values.len(), Indexing::default());
+        let sequence = Expr::stack(&[x, self.partner(x).broadcast_to(x.shape())?].repeat(2), 0)?;
+        let mut open = Loop::open(self.builder, length);
+        let (state, sum, list) = (open.carry(x), open.carry(self.builder.zeros(&x.ty())?), open.carry(sequence));
+        let position = if self.rng.random_bool(0.5) { open.index() } else { 3.0 - open.index() };
+        self.values.extend([sequence.gather(position, rows)?, state]);
+        self.depth += 1;
+        for _ in 0..3 {
+            let made = self.builder.attempt(|| self.step()).ok().filter(|value| (1..20_000).contains(&value.count()));
+            self.values.extend(made.map(bounded));
+        }
+        self.depth -= 1;
+        let inside = self.values.split_off(outside);
+        let [next, term] =
+            [(); 2].map(|()| *inside.iter().filter(|value| value.ty() == x.ty()).choose(&mut self.rng).unwrap());
+        let read_back = if self.rng.random_bool(0.3) { list.gather(open.index(), rows)? } else { inside[0] };
+        let carries = [bounded(next + read_back), sum + term, list.scatter(position, term, rows, None)?];
+        let (finals, stacks) = open.close(&carries, &inside[inside.len() - 1..])?;
+        self.values.extend(stacks);
+        Ok(finals[0] + finals[1] + finals[2].sum(&[0])?.squeeze(&[0])?)
+    }
+
     fn step(&mut self) -> Result<Expr<'b>> {
         let x = self.pick();
         let (shape, axis) = (x.shape(), self.rng.random_range(0..x.rank().max(1)));
         let (size, fresh) = (x.size(axis).unwrap_or(1), self.size());
-        Ok(match self.rng.random_range(0..22) {
+        Ok(match self.rng.random_range(0..25) {
             0 => x + self.partner(x),
             1 => self.partner(x) - x,
             2 => x * self.partner(x),
@@ -95,6 +121,12 @@ impl<'b> Generator<'b> {
                 let counter = (self.param([4]) + 2.0).cast(DType::U32);
                 x.when((key.apply(Prim::RandomBits(shape, 0), &[counter])? & 1.0).equal(0.0), 0.0)
             }
+            21 => {
+                // Weights that dwarf the activations.
+                let wide = bounded(x.dot(self.param([x.size(x.last_axis()?)?, 200]))?);
+                bounded(wide.dot(self.param([200, 150]))?).slice_axis(x.last_axis()?, 0..fresh)?
+            }
+            22 | 23 if self.depth < 2 => self.repeat(x)?,
             20 => {
                 let conv =
                     Conv { pass: ConvPass::Forward, window: self.window(), input: shape, features: fresh, groups: 1 };
@@ -113,8 +145,15 @@ fn bounded(x: Expr<'_>) -> Expr<'_> {
 fn generate(seed: u64) -> (Graph, Vec<Tensor>, usize) {
     let (builder, mut rng) = (Builder::default(), ChaCha8Rng::seed_from_u64(seed));
     let batch = *[2, 3, 6, 7, 12, 64, 301].choose(&mut rng).unwrap();
-    let mut generator =
-        Generator { rng, builder: &builder, batch, params: Vec::new(), variables: Vec::new(), values: Vec::new() };
+    let mut generator = Generator {
+        rng,
+        builder: &builder,
+        batch,
+        params: Vec::new(),
+        variables: Vec::new(),
+        values: Vec::new(),
+        depth: 0,
+    };
     for rank in [2, 3] {
         let shape: Shape = (0..rank).map(|axis| if axis == 0 { batch } else { generator.size() }).collect();
         let input = generator.param(shape);
@@ -156,12 +195,10 @@ fn generate(seed: u64) -> (Graph, Vec<Tensor>, usize) {
 
 /// Whether every value of the graph is small enough for any order of summation to be exact.
 fn is_exact(graph: &Graph, params: &[Tensor]) -> bool {
-    let all = graph.iter().map(|(value, node)| ringstep_ir::Output {
-        value,
-        ty: node.ty.clone(),
-        offset: 0,
-        overwrites: None,
-    });
+    let all = graph
+        .iter()
+        .filter(|(_, node)| !matches!(node.prim, Prim::Scan(_)))
+        .map(|(value, node)| ringstep_ir::Output { value, ty: node.ty.clone(), offset: 0, overwrites: None });
     let values = Graph { outputs: all.collect(), ..graph.clone() }.evaluate(params).unwrap();
     values.iter().filter_map(|tensor| tensor.values::<f32>().ok()).flatten().all(|value| value.abs() < 20_000.0)
 }
@@ -178,8 +215,12 @@ fn every_path_gives_what_the_plain_evaluator_gives() {
         }
         checked += 1;
         let expected = graph.evaluate(&params).unwrap();
-        for (turn, (replicas, threads)) in [(1, 1), (1, 3), (2, 2), (3, 1), (7, 2), (2, 4)].into_iter().enumerate() {
-            let path = Path { isa: isas[(seed as usize + turn) % isas.len()], batch, replicas, threads };
+        for (turn, (processes, replicas, threads)) in
+            [(1, 1, 1), (1, 1, 3), (1, 2, 2), (1, 3, 1), (1, 7, 2), (1, 2, 4), (3, 1, 1), (2, 2, 2)]
+                .into_iter()
+                .enumerate()
+        {
+            let path = Path { isa: isas[(seed as usize + turn) % isas.len()], batch, processes, replicas, threads };
             for (index, (got, expected)) in path.run(&graph, &params).unwrap().iter().zip(&expected).enumerate() {
                 let same = got.shape() == expected.shape() && got.values::<f32>() == expected.values::<f32>();
                 assert!(

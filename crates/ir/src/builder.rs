@@ -8,7 +8,8 @@ use ringstep_tensor::{Code, DType, Element, Error, Result, Tensor, dispatch, err
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::{Check, Expr, Graph, Marker, Node, Output, Prim, Type, Value, eval, simplify};
+use crate::prune::prune;
+use crate::{Check, Expr, Graph, Node, Output, Prim, Type, Value, eval, simplify};
 
 /// Constant nodes up to this many elements are computed as they are added; larger ones are left to fast kernels.
 const FOLD_LIMIT: usize = 1024;
@@ -34,7 +35,7 @@ struct State {
 pub struct Builder {
     state: RefCell<State>,
     failure: RefCell<Option<Error>>,
-    watches: Cell<u32>,
+    ids: Cell<u32>,
 }
 
 impl Builder {
@@ -104,8 +105,8 @@ impl Builder {
         self.emit(Prim::Check(Arc::new(Check { code, message: message.into() })), &[ok, shown]).map(drop)
     }
 
-    pub(crate) fn next_watch(&self) -> Marker {
-        Marker::Watch(self.watches.replace(self.watches.get() + 1))
+    pub(crate) fn next_id(&self) -> u32 {
+        self.ids.replace(self.ids.get() + 1)
     }
 
     /// Adds a node, or finds something simpler that has the same value.
@@ -185,69 +186,156 @@ impl Builder {
         result
     }
 
+    /// Runs `build`, and forgets the effects that it added whether or not it fails.
+    pub fn probe<T>(&self, build: impl FnOnce() -> Result<T>) -> Result<T> {
+        let effects = self.effect_count();
+        let result = self.attempt(build);
+        self.take_effects(effects);
+        result
+    }
+
+    /// Runs `build` so that the checks that it adds only apply where the scalar `condition` holds.
+    pub fn provided<'b, T>(&'b self, condition: Expr<'b>, build: impl FnOnce() -> Result<T>) -> Result<T> {
+        let effects = self.effect_count();
+        let result = build()?;
+        for effect in self.take_effects(effects) {
+            let Some(operands) = effect.operands_if(|prim| matches!(prim, Prim::Check(_))) else {
+                return Err(error!(Unimplemented, "a loop that can fail cannot be made conditional"));
+            };
+            self.emit(effect.node().prim, &[operands[0] | !condition, operands[1]])?;
+        }
+        Ok(result)
+    }
+
+    pub(crate) fn node_count(&self) -> usize {
+        self.state.borrow().graph.nodes.len()
+    }
+
+    pub(crate) fn effect_count(&self) -> usize {
+        self.state.borrow().effects.len()
+    }
+
+    /// Removes and returns the effects after the first `count`.
+    pub(crate) fn take_effects(&self, count: usize) -> Vec<Expr<'_>> {
+        self.state.borrow_mut().effects.drain(count..).map(|effect| self.expr(effect)).collect()
+    }
+
+    pub(crate) fn keep_effect(&self, effect: Expr) {
+        self.state.borrow_mut().effects.push(effect.value());
+    }
+
+    /// A stand-in for a value of this type, distinct from every other.
+    pub fn bound(&self, ty: Type) -> Expr<'_> {
+        self.insert(Prim::Bound(self.next_id(), ty.clone()), Operands::new(), ty)
+    }
+
     /// Adds a copy of `graph` that takes `arguments`, and returns its outputs.
     pub fn inline<'b>(&'b self, graph: &Graph, arguments: &[Expr<'b>]) -> Result<Vec<Expr<'b>>> {
+        let copies = self.copy_nodes(graph, arguments)?;
+        Ok(graph.outputs.iter().map(|output| copies[output.value.index()]).collect())
+    }
+
+    /// Adds a copy of `graph` that takes `arguments`, and returns the copy of every value.
+    pub(crate) fn copy_nodes<'b>(&'b self, graph: &Graph, arguments: &[Expr<'b>]) -> Result<Vec<Expr<'b>>> {
+        self.copy_with(graph, arguments, |prim, operands| self.emit(prim.clone(), operands))
+    }
+
+    fn copy_with<'b>(
+        &'b self,
+        graph: &Graph,
+        arguments: &[Expr<'b>],
+        copy: impl Fn(&Prim, &[Expr<'b>]) -> Result<Expr<'b>>,
+    ) -> Result<Vec<Expr<'b>>> {
         let mut copies: Vec<Expr> = Vec::with_capacity(graph.nodes.len());
+        let outer = self.set_origin(None);
         for node in &graph.nodes {
-            let operands: Vec<_> = node.operands.iter().map(|operand| copies[operand.index()]).collect();
-            copies.push(match node.prim {
-                Prim::Param(index, _) => arguments[index],
-                _ => self.emit(node.prim.clone(), &operands)?,
+            self.set_origin(node.origin.clone().or_else(|| outer.clone()));
+            let operands: SmallVec<[_; 3]> = node.operands.iter().map(|operand| copies[operand.index()]).collect();
+            copies.push(if let Prim::Param(index, _) = node.prim {
+                arguments[index]
+            } else {
+                copy(&node.prim, &operands)?
             });
         }
-        Ok(graph.outputs.iter().map(|output| copies[output.value.index()]).collect())
+        self.set_origin(outer);
+        Ok(copies)
+    }
+
+    /// The graph that computes `outputs` and `effects` from `fixed`, and from the values that `as_param` gives a key.
+    /// Those follow `fixed` as parameters, in the order of their keys, and are returned. Markers stay.
+    pub fn extract<'b>(
+        &'b self,
+        mut outputs: Vec<Output>,
+        effects: &[Expr<'b>],
+        fixed: &[Expr<'b>],
+        as_param: impl Fn(Expr<'b>) -> Option<usize>,
+    ) -> (Graph, Vec<Expr<'b>>) {
+        let mut seen: BTreeSet<_> = fixed.iter().map(|param| param.value()).collect();
+        let mut pending: Vec<_> =
+            outputs.iter().map(|output| output.value).chain(effects.iter().map(|effect| effect.value())).collect();
+        let (mut captured, mut inner) = (BTreeSet::new(), BTreeSet::new());
+        while let Some(value) = pending.pop() {
+            match seen.insert(value).then(|| as_param(self.expr(value))) {
+                Some(Some(key)) => _ = captured.insert((key, value)),
+                Some(None) => {
+                    inner.insert(value);
+                    self.with_node(value, |node| pending.extend(&node.operands));
+                }
+                None => {}
+            }
+        }
+        let captured: Vec<_> = captured.into_iter().map(|(_, value)| self.expr(value)).collect();
+        let (mut graph, mut renamed) = (Graph::default(), FxHashMap::default());
+        for (index, param) in fixed.iter().chain(&captured).enumerate() {
+            renamed.insert(param.value(), Value(index as u32));
+            graph.params.push(param.ty());
+            graph.nodes.push(Node {
+                prim: Prim::Param(index, param.ty()),
+                operands: Operands::new(),
+                ty: param.ty(),
+                origin: None,
+            });
+        }
+        for value in inner {
+            let mut node = self.expr(value).node();
+            node.operands.iter_mut().for_each(|operand| *operand = renamed[operand]);
+            renamed.insert(value, Value(graph.nodes.len() as u32));
+            graph.nodes.push(node);
+        }
+        outputs.iter_mut().for_each(|output| output.value = renamed[&output.value]);
+        (Graph { outputs, ..graph }, captured)
     }
 
     /// The graph that computes `outputs` and every effect, without dead nodes or gradient markers.
     pub fn finish(&self, outputs: Vec<Output>) -> Result<Graph> {
+        self.finish_with(outputs, true)
+    }
+
+    /// The graph that computes one value and has no effects, unless the value is inside a loop that is still open.
+    pub fn isolate(&self, value: Expr) -> Result<Option<Graph>> {
+        let graph = self.finish_with(vec![value.output()], false)?;
+        Ok(graph.nodes.iter().all(|node| !matches!(node.prim, Prim::Bound(..))).then_some(graph))
+    }
+
+    fn finish_with(&self, outputs: Vec<Output>, has_effects: bool) -> Result<Graph> {
         self.status()?;
-        // Values that markers kept apart can merge once those are gone, which leaves more nodes dead.
-        let (unmarked, outputs) = self.without_markers(outputs)?;
-        let graph = unmarked.live_graph(outputs);
+        let State { graph, effects, .. } = &*self.state.borrow();
+        let (graph, fresh) = (prune(graph, outputs, if has_effects { effects } else { &[] })?, Self::default());
+        let params: Vec<_> = graph.params.iter().map(|ty| fresh.param(ty.clone())).collect();
+        let copies = fresh.copy_with(&graph, &params, |prim, operands| match prim {
+            Prim::Override(..) => Ok(operands[0]),
+            prim if is_identity(prim) => Ok(operands[operands.len() - 1]),
+            prim => fresh.emit(prim.clone(), operands),
+        })?;
+        let outputs =
+            graph.outputs.into_iter().map(|output| Output { value: copies[output.value.index()].value(), ..output });
+        // Values that markers kept apart have merged, which leaves more nodes dead.
+        let State { graph, effects, .. } = &*fresh.state.borrow();
+        let graph = prune(graph, outputs.collect(), effects)?;
         if cfg!(debug_assertions) {
             graph.verify()?;
         }
         Ok(graph)
-    }
-
-    fn without_markers(&self, outputs: Vec<Output>) -> Result<(Self, Vec<Output>)> {
-        let (graph, fresh) = (self.live_graph(outputs), Self::default());
-        let params: Vec<_> = graph.params.iter().map(|ty| fresh.param(ty.clone()).value()).collect();
-        let mut copies: Vec<Value> = Vec::with_capacity(graph.nodes.len());
-        for node in &graph.nodes {
-            fresh.set_origin(node.origin.clone());
-            let operands: Vec<_> = node.operands.iter().map(|operand| fresh.expr(copies[operand.index()])).collect();
-            copies.push(match &node.prim {
-                Prim::Param(index, _) => params[*index],
-                Prim::Override(..) => operands[0].value(),
-                prim if is_identity(prim) => operands[operands.len() - 1].value(),
-                prim => fresh.emit(prim.clone(), &operands)?.value(),
-            });
-        }
-        let outputs = graph.outputs.into_iter().map(|output| Output { value: copies[output.value.index()], ..output });
-        Ok((fresh, outputs.collect()))
-    }
-
-    /// The graph that computes `outputs` and every effect, with its gradient markers.
-    pub fn live_graph(&self, mut outputs: Vec<Output>) -> Graph {
-        let State { graph, effects, .. } = &*self.state.borrow();
-        let mut live = vec![false; graph.nodes.len()];
-        outputs.iter().map(|output| &output.value).chain(effects).for_each(|value| live[value.index()] = true);
-        for (value, node) in graph.iter().rev() {
-            if live[value.index()] {
-                node.operands.iter().for_each(|operand| live[operand.index()] = true);
-            }
-        }
-        let (mut nodes, mut renamed) = (Vec::new(), vec![Value(0); live.len()]);
-        for (value, node) in graph.iter().filter(|(value, _)| live[value.index()]) {
-            renamed[value.index()] = Value(nodes.len() as u32);
-            nodes.push(Node {
-                operands: node.operands.iter().map(|operand| renamed[operand.index()]).collect(),
-                ..node.clone()
-            });
-        }
-        outputs.iter_mut().for_each(|output| output.value = renamed[output.value.index()]);
-        Graph { params: graph.params.clone(), nodes, outputs }
     }
 }
 
@@ -258,7 +346,8 @@ fn is_literal(graph: &Graph, value: Value) -> bool {
 }
 
 fn is_computable(prim: &Prim) -> bool {
-    !matches!(prim, Prim::Param(..) | Prim::Share(_) | Prim::Peer(..) | Prim::Override(..))
+    let is_given = matches!(prim, Prim::Param(..) | Prim::Bound(..) | Prim::Share(_) | Prim::Start(..));
+    !is_given && !matches!(prim, Prim::Override(..) | Prim::Scan(_))
 }
 
 fn is_identity(prim: &Prim) -> bool {

@@ -178,7 +178,7 @@ impl<'b> Expr<'b> {
 
     /// The same value as a node of its own, so that a gradient can be taken with respect to it.
     pub fn watched(self) -> Self {
-        self.marked(self.builder.next_watch())
+        self.marked(Marker::Watch(self.builder.next_id()))
     }
 
     /// The same value, which gradients treat as a constant.

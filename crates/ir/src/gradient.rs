@@ -8,7 +8,7 @@ use std::f64::consts::FRAC_2_SQRT_PI;
 use ringstep_tensor::{DType, Dims, Result, Shape, bail};
 use rustc_hash::FxHashMap;
 
-use crate::{BinaryOp, Conv, ConvPass, Expr, Marker, Node, Pool, PoolPass, Prim, UnaryOp, Value};
+use crate::{BinaryOp, Conv, ConvPass, Expr, Marker, Node, Pool, PoolPass, Prim, UnaryOp, Value, loops};
 
 /// The gradient of the sum of every `value * seed` with respect to each of `inputs`; `None` where nothing arrives.
 ///
@@ -54,15 +54,15 @@ fn carries_gradient(node: &Node) -> bool {
         Prim::Marker(Marker::Stop) | Prim::Unary(UnaryOp::Sign | UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round) => {
             false
         }
-        Prim::Override(..) => true,
+        Prim::Override(..) | Prim::Scan(_) => true,
         _ => node.ty.dtype.is_float() || node.ty.dtype.is_complex(),
     }
 }
 
 struct Tape<'b> {
     gradients: FxHashMap<Value, Expr<'b>>,
-    /// For each `Override`, the gradients that have reached its results.
-    of_results: FxHashMap<Value, FxHashMap<usize, Expr<'b>>>,
+    /// For each `Override` and `Scan`, the gradients that have reached its results, by the primitive that reads each.
+    of_results: FxHashMap<Value, Vec<(Prim, Expr<'b>)>>,
 }
 
 impl<'b> Tape<'b> {
@@ -83,13 +83,21 @@ impl<'b> Tape<'b> {
                 let arrived = &self.of_results[&y.value()];
                 let mut arguments = operands.to_vec();
                 for (index, argument) in arguments[..*results].iter_mut().enumerate() {
-                    *argument = arrived.get(&index).map_or_else(|| y.builder().zeros(&argument.ty()), |&dy| Ok(dy))?;
+                    let found = arrived.iter().find(|(reader, _)| *reader == Prim::Result(index));
+                    *argument = found.map_or_else(|| y.builder().zeros(&argument.ty()), |(_, dy)| Ok(*dy))?;
                 }
                 let pairs = operands[*results..].iter().zip(y.builder().inline(graph, &arguments)?);
                 pairs.filter(|(x, _)| is_active(**x)).for_each(|(&x, dx)| self.add(x, dx));
             }
-            (&Prim::Result(index), Some(dy)) => {
-                self.of_results.entry(operands[0].value()).or_default().insert(index, dy);
+            (Prim::Scan(scan), _) => {
+                let pairs =
+                    operands.iter().zip(loops::backward(scan, y, operands, &self.of_results[&y.value()], is_active)?);
+                pairs
+                    .filter(|(x, _)| is_active(**x))
+                    .for_each(|(&x, dx)| dx.into_iter().for_each(|dx| self.add(x, dx)));
+            }
+            (Prim::Result(_) | Prim::Final(..) | Prim::Stack(..), Some(dy)) => {
+                self.of_results.entry(operands[0].value()).or_default().push((prim.clone(), dy));
             }
             (_, Some(dy)) => {
                 for (index, &x) in operands.iter().enumerate().filter(|(_, x)| is_active(**x)) {

@@ -105,6 +105,9 @@ impl Graph {
             if inferred != node.ty {
                 bail!(Internal, "{value} is declared {} but computes {inferred}", node.ty);
             }
+            if let Prim::Scan(scan) = &node.prim {
+                scan.body.verify().context(|| format!("the body of {value}"))?;
+            }
             if matches!(&node.prim, Prim::Param(index, ty) if self.params.get(*index) != Some(ty)) {
                 bail!(Internal, "{value} does not match the graph's parameters");
             }

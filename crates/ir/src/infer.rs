@@ -138,7 +138,15 @@ impl Prim {
     fn infer_unchecked(&self, operands: &[&Type]) -> Result<Type> {
         let unit = || Type::new(DType::Bool, []);
         Ok(match (self, operands) {
-            (Self::Param(_, ty), []) | (Self::Peer(_, ty), [_]) => ty.clone(),
+            (Self::Param(_, ty) | Self::Bound(_, ty), []) => ty.clone(),
+            (Self::Peer(_, ty) | Self::Wait(ty) | Self::Final(_, ty) | Self::Stack(_, ty), [_]) => ty.clone(),
+            (Self::Scan(scan), _) => {
+                let next = scan.body.outputs.iter().take(scan.carries).map(|output| &output.ty);
+                let fits = scan.operand_types().eq(operands.iter().map(|&ty| ty.clone()))
+                    && next.eq(scan.body.params.iter().take(scan.carries));
+                ensure!(fits, "a loop's operands and results do not match its body");
+                unit()
+            }
             (Self::Const(tensor), []) => Type::of(tensor),
             (&Self::Iota(dtype, len), []) if is_real(dtype) => Type::new(dtype, [len]),
             (Self::RandomBits(shape, _), [key, counter]) => {
@@ -253,7 +261,7 @@ impl Prim {
                 ensure!(fits, "the custom gradient's types do not match those of its function");
                 unit()
             }
-            (Self::Share(_), [_]) => unit(),
+            (Self::Share(_) | Self::Start(..), [_]) => unit(),
             _ => bail!(InvalidArgument, "{self} does not take these {} operands", operands.len()),
         })
     }

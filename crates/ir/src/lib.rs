@@ -11,9 +11,11 @@ mod gradient;
 mod graph;
 mod infer;
 mod layout;
+mod loops;
 mod partition;
 mod prim;
 mod print;
+mod prune;
 pub mod schedule;
 mod simplify;
 mod structure;
@@ -23,7 +25,9 @@ pub use expr::{Expr, IntoExpr};
 pub use gradient::gradients;
 pub use graph::{Graph, Node, Output, Type, Value};
 pub use layout::{Layout, Run};
+pub use loops::Loop;
 pub use partition::{Partitioned, Shard, partition};
 pub use prim::{
-    BinaryOp, Check, CompareOp, Conv, ConvPass, Indexing, Marker, Pool, PoolPass, Prim, Span, UnaryOp, Window,
+    BinaryOp, Check, Collective, CompareOp, Conv, ConvPass, Indexing, Marker, Pool, PoolPass, Prim, Scan, Span,
+    UnaryOp, Window,
 };

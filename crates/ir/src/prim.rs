@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ringstep_tensor::{Code, DType, Dims, Result, Shape, Tensor, ensure};
 
-use crate::{Graph, Type};
+use crate::{Graph, Type, Value};
 
 /// One operation at concrete shapes. Only [`Check`](Prim::Check) can fail at run time.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -67,6 +67,15 @@ pub enum Prim {
     /// `(ok, shown)`: fails at the first false element, before any parameter is overwritten.
     Check(Arc<Check>),
 
+    /// `(carries.., sequences.., invariants..)`: a counted loop, which is read through `Final` and `Stack`.
+    Scan(Arc<Scan>),
+    /// `(scan)`: the carry with this index after the last step.
+    Final(usize, Type),
+    /// `(scan)`: this value of the body at every step, along a new first axis.
+    Stack(Value, Type),
+    /// Stands for a value while a loop's body or a custom gradient is built. A finished graph has none.
+    Bound(u32, Type),
+
     /// `(x)`: the identity, with an effect on gradients. A finished graph has none.
     Marker(Marker),
     /// `(results.., inputs..)`: replaces the gradient from `inputs` to `results` by a graph from
@@ -79,6 +88,10 @@ pub enum Prim {
     Share(usize),
     /// `(share)`: what this replica put into that `Share`.
     Peer(usize, Type),
+    /// `(x)`: begins the collective with this number, among all processes. Other work may go on meanwhile.
+    Start(usize, Collective),
+    /// `(start)`: the result of that collective.
+    Wait(Type),
 }
 
 impl Prim {
@@ -93,7 +106,10 @@ impl Prim {
 
     /// Whether the node must run even if nothing uses its value.
     pub fn is_effect(&self) -> bool {
-        matches!(self, Self::Check(_) | Self::Share(_))
+        match self {
+            Self::Scan(scan) => scan.body.nodes.iter().any(|node| node.prim.is_effect()),
+            _ => matches!(self, Self::Check(_) | Self::Share(_) | Self::Start(..) | Self::Wait(_)),
+        }
     }
 }
 
@@ -254,6 +270,26 @@ impl Pool {
     pub fn output(&self) -> Result<Shape> {
         self.window.output(&self.input, self.input.last().copied().unwrap_or(0))
     }
+}
+
+/// A counted loop. Its body takes the carries, the sequences' elements for the step, and the invariants. The body's
+/// first outputs overwrite the carries, and in a finished graph the others are the values that `Stack`s read.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub struct Scan {
+    pub length: usize,
+    pub body: Graph,
+    pub carries: usize,
+    pub sequences: usize,
+}
+
+/// What processes do together, each with a value of the same type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Collective {
+    /// Folds the values.
+    AllReduce(BinaryOp),
+    /// Stacks the values of this many processes along a new first axis.
+    AllGather(usize),
 }
 
 /// The error of a failed [`Prim::Check`].

@@ -9,6 +9,11 @@ pub(crate) fn lower(variant: impl Debug) -> String {
     format!("{variant:?}").to_lowercase()
 }
 
+/// The lines of a loop's body, set in from its surroundings.
+pub(crate) fn indented(body: impl Display) -> String {
+    body.to_string().lines().map(|line| format!("    {line}\n")).collect()
+}
+
 pub(crate) fn joined<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
@@ -77,6 +82,14 @@ impl Display for Prim {
             Self::Marker(Marker::Refuse(_)) => f.write_str("refuse_gradient"),
             Self::Override(..) => f.write_str("override_gradient"),
             Self::Result(index) => write!(f, "result<{index}>"),
+            Self::Scan(scan) => {
+                write!(f, "scan<length={} carries={} sequences={}>", scan.length, scan.carries, scan.sequences)
+            }
+            Self::Final(carry, _) => write!(f, "final<{carry}>"),
+            Self::Stack(value, _) => write!(f, "stack<{value}>"),
+            Self::Bound(id, _) => write!(f, "bound<{id}>"),
+            Self::Start(number, collective) => write!(f, "start<{number} {}>", lower(collective)),
+            Self::Wait(_) => f.write_str("wait"),
             Self::Share(slot) => write!(f, "share<{slot}>"),
             Self::Peer(replica, _) => write!(f, "peer<{replica}>"),
         }
@@ -88,6 +101,9 @@ impl Display for Graph {
         for (value, node) in self.iter() {
             let gap = if node.operands.is_empty() { "" } else { " " };
             writeln!(f, "{value}: {} = {}{gap}{}", node.ty, node.prim, joined(&node.operands))?;
+            if let Prim::Scan(scan) = &node.prim {
+                f.write_str(&indented(&scan.body))?;
+            }
         }
         for output in &self.outputs {
             match output.overwrites {

@@ -5,11 +5,13 @@
 
 mod attr;
 mod compose;
+mod control;
 mod declaration;
 mod edges;
 mod families;
 mod library;
 mod link;
+pub mod list;
 mod lowering;
 mod program;
 mod region;
@@ -22,13 +24,19 @@ mod variable;
 
 pub use attr::{Attr, Attrs, FromAttr, FunctionRef};
 pub use compose::GraphBuilder;
+pub use control::{chosen_branch, is_true};
 pub use declaration::{ArgDef, ArgType, AttrDef, AttrKind, OpSignature};
-pub use library::{Library, MAX_CALL_DEPTH};
+pub use library::{Library, RUN_STATEFUL};
 pub use link::Endpoint;
 pub use lowering::Lowering;
 pub use program::{Instruction, Program, Site, Slot};
-pub use region::{Compiled, Place, Region, Source};
+pub use region::{Compiled, Environment, Place, Region, Source};
 pub use registry::{Kernel, OpDef};
 pub use segments::Segment;
 pub use typed::TypedGraph;
 pub use variable::Variable;
+
+/// Runs `work` on a stack with room for one more level of calls, so that recursion can stop at its stated limit.
+pub fn with_stack_room<T>(work: impl FnOnce() -> T) -> T {
+    stacker::maybe_grow(512 << 10, 4 << 20, work)
+}

@@ -6,27 +6,33 @@ use std::sync::Arc;
 use parking_lot::{Mutex, RwLock};
 use ringstep_format::proto::attr_value::Value;
 use ringstep_format::proto::{FunctionDef, GraphDef, NodeDef};
-use ringstep_tensor::{Context, DType, Result, bail, error};
+use ringstep_tensor::{Context, DType, Result, bail, ensure, error};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::link::Body;
 use crate::replicate::{outline_function, outline_graph};
-use crate::{Endpoint, FunctionRef, OpDef, OpSignature, Program};
+use crate::{Attrs, Endpoint, FunctionRef, Kernel, OpDef, OpSignature, Program, with_stack_room};
 
-/// How deeply functions may call each other.
-pub const MAX_CALL_DEPTH: usize = 100;
+/// The attribute of a call that makes the function run every stateful node, whether or not a result needs it.
+pub const RUN_STATEFUL: &str = "_run_stateful";
+
+/// How deeply functions may call each other unconditionally. Those calls are inlined.
+const MAX_INLINED_DEPTH: usize = 100;
 
 /// Functions by name.
 #[derive(Default)]
 pub struct Library {
     functions: RwLock<FxHashMap<String, Arc<FunctionDef>>>,
+    gradients: RwLock<FxHashMap<String, String>>,
     instances: Mutex<FxHashMap<FunctionRef, Arc<Program>>>,
 }
 
 impl Library {
     /// Adds the functions of a graph.
     pub fn add_all(&self, graph: &GraphDef) -> Result<()> {
-        graph.library.iter().flat_map(|stored| &stored.function).try_for_each(|function| self.add(function.clone()))
+        graph.library.iter().flat_map(|stored| &stored.function).try_for_each(|function| self.add(function.clone()))?;
+        let mut gradients = graph.library.iter().flat_map(|stored| &stored.gradient);
+        gradients.try_for_each(|pair| self.add_gradient(&pair.function_name, &pair.gradient_func))
     }
 
     /// Adds a function. Adding the same one again changes nothing.
@@ -57,12 +63,28 @@ impl Library {
         self.get(name)?.signature.as_ref().map_or(Ok(OpSignature::default()), OpSignature::from_proto)
     }
 
+    /// Makes `gradient` the gradient of `function`: it takes the inputs and the results' gradients, and gives the
+    /// inputs' gradients.
+    pub fn add_gradient(&self, function: &str, gradient: &str) -> Result<()> {
+        let mut gradients = self.gradients.write();
+        let held = gradients.entry(function.into()).or_insert_with(|| gradient.into());
+        ensure!(held == gradient, "{function} already has the gradient {held}");
+        // Callers that were linked earlier have the function inlined.
+        self.instances.lock().clear();
+        Ok(())
+    }
+
+    pub(crate) fn gradient_of(&self, function: &FunctionRef) -> Option<FunctionRef> {
+        Some(FunctionRef { name: self.gradients.read().get(&function.name)?.clone(), attrs: function.attrs.clone() })
+    }
+
     /// The program of a function with these attributes.
     pub fn instantiate(&self, function: &FunctionRef) -> Result<Arc<Program>> {
         if let Some(program) = self.instances.lock().get(function) {
             return Ok(program.clone());
         }
-        refuse_missing(self.missing_ops(Body::of_function(&*self.get(&function.name)?)?.needed_nodes())?)?;
+        let stored = self.get(&function.name)?;
+        refuse_missing(self.missing_ops(Body::of_function(&stored, &function.attrs)?.needed_nodes())?)?;
         self.instantiate_at(function, 0)
     }
 
@@ -70,14 +92,22 @@ impl Library {
         if let Some(program) = self.instances.lock().get(function) {
             return Ok(program.clone());
         }
-        if depth >= MAX_CALL_DEPTH {
-            bail!(ResourceExhausted, "calls to {} nest more than {MAX_CALL_DEPTH} deep", function.name);
+        if depth >= MAX_INLINED_DEPTH {
+            bail!(
+                ResourceExhausted,
+                "calls to {} nest more than {MAX_INLINED_DEPTH} deep with no condition between them",
+                function.name
+            );
         }
-        let (stored, signature) = (self.get(&function.name)?, self.signature(&function.name)?);
+        let (mut stored, signature) = (self.get(&function.name)?, self.signature(&function.name)?);
         let mut bindings = function.attrs.clone();
         signature.complete(&mut bindings).context(|| format!("function {}", function.name))?;
-        let stored = outline_function(self, stored, &bindings)?;
-        let program = Arc::new(Body::of_function(&stored)?.link_function(self, &signature, &bindings, depth + 1)?);
+        stored = outline_function(self, stored, &bindings)?;
+        if let Some(node_def) = Body::of_function(&stored, &bindings)?.without_frames(self)? {
+            stored = Arc::new(FunctionDef { node_def, ..(*stored).clone() });
+        }
+        let link = || Body::of_function(&stored, &bindings)?.link_function(self, &signature, &bindings, depth + 1);
+        let program = Arc::new(with_stack_room(link)?);
         self.instances.lock().insert(function.clone(), program.clone());
         Ok(program)
     }
@@ -96,7 +126,9 @@ impl Library {
         let graph = &*outline_graph(self, graph, &endpoints, fetches, targets)?;
         let body = Body::of_graph(graph, &endpoints, fetches, targets)?;
         refuse_missing(self.missing_ops(body.needed_nodes())?)?;
-        body.link_graph(self, feeds, fetches)
+        let Some(node) = body.without_frames(self)? else { return body.link_graph(self, feeds, fetches) };
+        Body::of_graph(&GraphDef { node, ..GraphDef::default() }, &endpoints, fetches, targets)?
+            .link_graph(self, feeds, fetches)
     }
 
     /// The op types that `fetches` need, given `feeds`, and that are not supported.
@@ -110,11 +142,22 @@ impl Library {
     }
 
     fn missing_ops<'a>(&self, nodes: impl Iterator<Item = &'a NodeDef>) -> Result<BTreeSet<String>> {
-        let (mut missing, mut seen) = (BTreeSet::new(), FxHashSet::default());
+        let mut missing = self.ops_under(nodes)?;
+        missing.retain(|op| OpDef::find(op).is_none() && self.find(op).is_none());
+        Ok(missing)
+    }
+
+    /// Whether a node, or anything in a function that it may call, can wait for another thread or process.
+    pub(crate) fn may_wait(&self, node: &NodeDef) -> Result<bool> {
+        let ops = self.ops_under([node].into_iter())?;
+        Ok(ops.iter().filter_map(|op| OpDef::find(op)).any(|op| matches!(op.kernel, Kernel::Waiting)))
+    }
+
+    /// The op types of these nodes, and of the functions that they may call.
+    fn ops_under<'a>(&self, nodes: impl Iterator<Item = &'a NodeDef>) -> Result<BTreeSet<String>> {
+        let (mut ops, mut seen) = (BTreeSet::new(), FxHashSet::default());
         let mut visit = |node: &NodeDef, pending: &mut Vec<Arc<FunctionDef>>| {
-            if OpDef::find(&node.op).is_none() && self.find(&node.op).is_none() {
-                missing.insert(node.op.clone());
-            }
+            ops.extend((!ops.contains(&node.op)).then(|| node.op.clone()));
             let named = node.attr.values().flat_map(|attr| match &attr.value {
                 Some(Value::Func(function)) => std::slice::from_ref(function),
                 Some(Value::List(list)) => &list.func,
@@ -127,9 +170,9 @@ impl Library {
         let mut pending = Vec::new();
         nodes.for_each(|node| visit(node, &mut pending));
         while let Some(function) = pending.pop() {
-            Body::of_function(&function)?.needed_nodes().for_each(|node| visit(node, &mut pending));
+            Body::of_function(&function, &Attrs::default())?.needed_nodes().for_each(|node| visit(node, &mut pending));
         }
-        Ok(missing)
+        Ok(ops)
     }
 }
 

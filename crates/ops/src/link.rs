@@ -10,7 +10,8 @@ use ringstep_format::proto::{FunctionDef, GraphDef, NodeDef};
 use ringstep_tensor::{Context, DType, Result, bail, ensure, error};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{ArgDef, Attrs, FunctionRef, Library, OpDef, OpSignature, Program, Site, Slot};
+use crate::control::frames;
+use crate::{ArgDef, Attr, Attrs, FunctionRef, Kernel, Library, OpDef, OpSignature, Program, RUN_STATEFUL, Site, Slot};
 
 /// One output of one node of a graph.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -94,11 +95,17 @@ impl<'a> Body<'a> {
         Ok(body)
     }
 
-    pub fn of_function(function: &'a FunctionDef) -> Result<Self> {
+    pub fn of_function(function: &'a FunctionDef, bindings: &Attrs) -> Result<Self> {
         let mut body = Self::new(&function.node_def, Some(function))?;
         let signature = function.signature.iter().flat_map(|signature| &signature.input_arg);
         let arguments: FxHashSet<_> = signature.map(|arg| arg.name.as_str()).collect();
-        let roots: Vec<_> = function.ret.values().chain(function.control_ret.values()).cloned().collect();
+        let runs_stateful = bindings.find(RUN_STATEFUL).is_some();
+        let is_root = |node: &&NodeDef| {
+            node.op.ends_with("Retval") || (runs_stateful && OpDef::find(&node.op).is_none_or(OpDef::is_stateful))
+        };
+        let named = function.ret.values().chain(function.control_ret.values());
+        let roots: Vec<_> =
+            named.chain(function.node_def.iter().filter(is_root).map(|node| &node.name)).cloned().collect();
         body.mark(&roots, |input| {
             input.trim_start_matches('^').split(':').next().filter(|name| !arguments.contains(name))
         })?;
@@ -128,6 +135,17 @@ impl<'a> Body<'a> {
 
     pub fn needed_nodes(&self) -> impl Iterator<Item = &'a NodeDef> {
         self.nodes.iter().zip(&self.needs).filter(|(_, needs)| needs.is_some()).map(|(node, _)| node)
+    }
+
+    /// Whether inputs are written `node:port`, as in a graph, and not `node:output:index`.
+    fn names_ports(&self) -> bool {
+        self.function
+            .is_none_or(|function| function.attr.get(frames::INPUTS_BY_PORT) == Some(&Attr::Bool(true).to_proto()))
+    }
+
+    /// The nodes with TensorFlow 1's loops as `While`s, if any of those is needed.
+    pub fn without_frames(&self, library: &Library) -> Result<Option<Vec<NodeDef>>> {
+        frames::functionalize(self.nodes, self.needed_nodes(), self.names_ports(), library)
     }
 
     /// The needed nodes in dependency order, and otherwise as they were stored, which is as they were traced.
@@ -184,7 +202,8 @@ impl<'a> Body<'a> {
 
     pub fn link_graph(&self, library: &Library, feeds: &[(Endpoint, DType)], fetches: &[Endpoint]) -> Result<Program> {
         let dtypes: Vec<_> = feeds.iter().map(|feed| feed.1).collect();
-        let mut linker = Linker { library, bindings: &Attrs::default(), depth: 0, program: Program::new(&dtypes) };
+        let mut linker =
+            Linker { library, bindings: &Attrs::default(), depth: 0, program: Program::new(&dtypes), frame: None };
         let fed: FxHashMap<_, _> =
             feeds.iter().enumerate().map(|(slot, (at, _))| ((at.node.as_str(), at.port), slot)).collect();
         ensure!(fed.len() == feeds.len(), "a tensor is fed twice");
@@ -206,11 +225,20 @@ impl<'a> Body<'a> {
     ) -> Result<Program> {
         let dtypes = signature.input_dtypes(bindings)?;
         let arguments = Linked::new((0..dtypes.len()).collect(), &signature.inputs, bindings)?;
-        let mut linker = Linker { library, bindings, depth, program: Program::new(&dtypes) };
+        let mut linker = Linker {
+            library,
+            bindings,
+            depth,
+            program: Program::new(&dtypes),
+            frame: Some(signature.output_dtypes(bindings)?.into_iter().map(|dtype| (dtype, None)).collect()),
+        };
         let resolve = |input: &str, linked: &[Linked]| {
             let mut parts = input.splitn(3, ':');
             let (name, second, third) = (parts.next()?, parts.next(), parts.next());
             let slots = match self.index.get(name) {
+                Some(&position) if self.names_ports() => {
+                    linked[position].slots.get(split_port(input).1).map(std::slice::from_ref)
+                }
                 Some(&position) => linked[position].argument(second?, third),
                 None => arguments.argument(name, second).filter(|_| third.is_none()),
             };
@@ -220,8 +248,14 @@ impl<'a> Body<'a> {
             let found = self.function.and_then(|function| function.ret.get(&arg.name)).cloned();
             found.ok_or_else(|| error!(InvalidArgument, "function {} never returns {}", signature.name, arg.name))
         };
-        let results = signature.outputs.iter().map(returned).collect::<Result<Vec<_>>>()?;
-        let outputs = self.link_nodes(&mut linker, resolve, results.into_iter())?;
+        let stores_results = self.nodes.iter().any(|node| node.op.ends_with("Retval"));
+        let results = signature.outputs.iter().filter(|_| !stores_results).map(returned).collect::<Result<Vec<_>>>()?;
+        let mut outputs = self.link_nodes(&mut linker, resolve, results.into_iter())?;
+        for (index, (_, stored)) in linker.frame.iter().flatten().enumerate().filter(|_| stores_results) {
+            outputs.push(
+                stored.ok_or_else(|| error!(Internal, "function {} never stores result {index}", signature.name))?,
+            );
+        }
         check_results(&linker.program, &outputs, &signature.output_dtypes(bindings)?).context(|| &signature.name)?;
         linker.program.set_outputs(outputs);
         Ok(linker.program)
@@ -243,6 +277,8 @@ struct Linker<'a> {
     bindings: &'a Attrs,
     depth: usize,
     program: Program,
+    /// In a function, each result's dtype, and its slot once a `_Retval` has stored it.
+    frame: Option<Vec<(DType, Option<Slot>)>>,
 }
 
 impl Linker<'_> {
@@ -253,22 +289,79 @@ impl Linker<'_> {
         let device = node.device.parse().ok().filter(|_| !node.device.is_empty()).map(Arc::new);
         let site = Site { device, after: after.into(), ..Site::named(&origin) };
         let (signature, callee) = match OpDef::find(&node.op) {
-            Some(op) if matches!(op.name(), "PartitionedCall" | "StatefulPartitionedCall") => {
-                (op.signature(), attrs.get("f").context(|| &origin)?)
+            Some(op) if op.name().ends_with("PartitionedCall") => {
+                (op.signature(), Some(attrs.get("f").context(|| &origin)?))
+            }
+            Some(op)
+                if self.frame.is_some()
+                    && (op.name().ends_with("Arg") || op.name().ends_with("Retval"))
+                    && op.name().starts_with('_') =>
+            {
+                return self.use_frame(op, attrs, inputs).context(|| &origin);
             }
             Some(op) => {
-                let pushed = self.program.push_op(site, op, attrs, inputs).context(|| &origin)?;
-                let linked = Linked::new(pushed.outputs.clone().collect(), &op.signature().outputs, &pushed.attrs)?;
-                return Ok(Linked { done: Some(pushed.done()), ..linked });
+                let may_wait = matches!(op.kernel, Kernel::Control(_)) && self.library.may_wait(node)?;
+                return self.push(Site { may_wait, ..site }, op, attrs, inputs, None).context(|| &origin);
             }
-            None => (&self.library.signature(&node.op)?, FunctionRef::named(&node.op)),
+            None => (&self.library.signature(&node.op)?, None),
         };
         signature.infer(&mut attrs, &self.program.dtypes_of(inputs)).context(|| &origin)?;
-        let callee = if callee.name == node.op { FunctionRef { attrs: attrs.clone(), ..callee } } else { callee };
         signature.complete(&mut attrs).context(|| &origin)?;
-        let callee = self.library.instantiate_at(&callee, self.depth)?;
+        let function = callee.unwrap_or_else(|| FunctionRef { name: node.op.clone(), attrs: attrs.clone() });
+        let (callee, declared) =
+            (self.library.instantiate_at(&function, self.depth)?, signature.output_dtypes(&attrs)?);
+        check_results(&callee, callee.outputs(), &declared).context(|| &origin)?;
+        // A function with a gradient of its own has to stay recognisable as a call.
+        if let Some(call) = self.library.gradient_of(&function).and(OpDef::find("StatefulPartitionedCall")) {
+            let (site, call_attrs) = (
+                Site { may_wait: callee.may_wait(), ..site },
+                Attrs::default().with("f", function).with("Tout", declared),
+            );
+            return self.push(site, call, call_attrs, inputs, Some((signature, &attrs))).context(|| &origin);
+        }
         let (results, done) = self.program.inline_at(site, &callee, inputs).context(|| &origin)?;
-        check_results(&self.program, &results, &signature.output_dtypes(&attrs)?).context(|| &origin)?;
         Ok(Linked { done: Some(done), ..Linked::new(results, &signature.outputs, &attrs)? })
+    }
+
+    /// Appends an op. Its outputs go by its own argument names, unless it stands for another signature.
+    fn push(
+        &mut self,
+        site: Site,
+        op: &'static OpDef,
+        attrs: Attrs,
+        inputs: &[Slot],
+        stands_for: Option<(&OpSignature, &Attrs)>,
+    ) -> Result<Linked> {
+        let pushed = self.program.push_op(site, op, attrs, inputs)?;
+        let (signature, attrs) = stands_for.unwrap_or((op.signature(), &pushed.attrs));
+        Ok(Linked {
+            done: Some(pushed.done()),
+            ..Linked::new(pushed.outputs.clone().collect(), &signature.outputs, attrs)?
+        })
+    }
+
+    /// Links an `_Arg` to the function's argument, or a `_Retval` to its result.
+    fn use_frame(&mut self, op: &OpDef, mut attrs: Attrs, inputs: &[Slot]) -> Result<Linked> {
+        op.signature().infer(&mut attrs, &self.program.dtypes_of(inputs))?;
+        let (dtype, index): (DType, usize) = (attrs.get("T")?, attrs.get("index")?);
+        let Some(&value) = inputs.first() else {
+            ensure!(
+                self.program.input_dtypes().get(index) == Some(&dtype),
+                "the function has no {dtype} argument {index}"
+            );
+            return Linked::new(vec![index], &op.signature().outputs, &attrs);
+        };
+        ensure!(
+            self.program.dtypes()[value] == dtype,
+            "it is given {} but declares {dtype}",
+            self.program.dtypes()[value]
+        );
+        let result = self.frame.iter_mut().flatten().nth(index).filter(|(declared, _)| *declared == dtype);
+        let (_, stored) =
+            result.ok_or_else(|| error!(InvalidArgument, "the function has no {dtype} result {index}"))?;
+        if stored.replace(value).is_some() {
+            bail!(Internal, "result {index} is stored twice");
+        }
+        Ok(Linked::default())
     }
 }

@@ -43,7 +43,8 @@ impl<'b> Lowering<'_, 'b> {
     pub fn input(&mut self, index: usize) -> Result<Expr<'b>> {
         match self.operand(index)? {
             Operand::Tensor(value) => Ok(value),
-            Operand::Handle(slot) => self.tracer.read(slot),
+            Operand::Handle(slot) if self.tracer.is_variable(slot) => self.tracer.read(slot),
+            _ => bail!(InvalidArgument, "input {index} must be a tensor of numbers or strings"),
         }
     }
 
@@ -118,7 +119,7 @@ impl<'b> Lowering<'_, 'b> {
     fn handle(&self, index: usize) -> Result<Slot> {
         match self.operand(index)? {
             Operand::Handle(slot) => Ok(slot),
-            Operand::Tensor(value) => bail!(InvalidArgument, "input {index} must be a variable, not {}", value.ty()),
+            _ => bail!(InvalidArgument, "input {index} must be a variable"),
         }
     }
 

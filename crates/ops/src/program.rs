@@ -65,12 +65,13 @@ impl Instruction {
         }
     }
 
-    /// The slot that stands for its completion in control inputs. It holds no tensor.
+    /// The slot that stands for its completion in control inputs.
     pub fn done(&self) -> Slot {
         self.outputs.end
     }
 
-    pub(crate) fn needs(&self) -> impl Iterator<Item = Slot> {
+    /// The slots of its data and control inputs.
+    pub fn needs(&self) -> impl Iterator<Item = Slot> {
         self.inputs.iter().chain(&self.site.after).copied()
     }
 
@@ -93,6 +94,7 @@ pub struct Program {
     input_count: usize,
     outputs: Vec<Slot>,
     segments: Vec<Segment>,
+    has_switch: bool,
     /// Inputs whose variables are differentiated by, so that all that depends on them must stay in one region.
     pub(crate) differentiated: Vec<Slot>,
 }
@@ -149,6 +151,12 @@ impl Program {
         &self.segments
     }
 
+    /// Whether instructions can be *dead*, on the side of a `Switch` that is not taken. Their slots stay empty, and
+    /// so the completion of every other instruction has to fill its slot with something.
+    pub fn has_switch(&self) -> bool {
+        self.has_switch
+    }
+
     /// Whether running it may wait for another thread or process.
     pub fn may_wait(&self) -> bool {
         self.instructions.iter().any(|instruction| instruction.site.may_wait)
@@ -176,6 +184,7 @@ impl Program {
         if self.instructions.len() >= MAX_INSTRUCTIONS {
             bail!(ResourceExhausted, "the graph has more than {MAX_INSTRUCTIONS} nodes once its calls are inlined");
         }
+        self.has_switch |= instruction.op().is_some_and(|op| matches!(op.name(), "Switch" | "RefSwitch"));
         instruction.needs().for_each(|slot| self.last_reader[slot] = self.instructions.len() + 1);
         instruction.outputs = self.dtypes.len()..self.dtypes.len() + outputs.len();
         self.dtypes.extend(outputs.iter().chain([&DType::Bool]));
@@ -212,7 +221,7 @@ impl Program {
         self.check_inputs(inputs, &signature.input_dtypes(&attrs)?)?;
         let outputs = signature.output_dtypes(&attrs)?;
         let site = Site { may_wait: site.may_wait || matches!(op.kernel, Kernel::Waiting), ..site };
-        let (operation, attrs) = (Operation::Op(op), attrs.into());
+        let (operation, attrs) = (Operation::Op(op.for_attrs(&attrs)), attrs.into());
         self.push(Instruction { site, operation, attrs, inputs: inputs.into(), outputs: 0..0 }, &outputs)
     }
 

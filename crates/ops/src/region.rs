@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use ringstep_ir::{Builder, Expr, Graph, Marker, Output, Prim, Type};
-use ringstep_tensor::{Context, DType, Result, Shape, Tensor, error};
+use ringstep_tensor::{Context, DType, Result, Shape, Tensor, bail, error};
 
-use crate::trace::{Operand, TracedVariable, Tracer};
-use crate::{Program, Slot, Variable};
+use crate::list::TensorList;
+use crate::trace::{Operand, Tracer};
+use crate::{Instruction, Library, Program, Slot, Variable};
 
 /// What a region assumes about one slot.
 pub(crate) enum Guard {
@@ -15,6 +16,7 @@ pub(crate) enum Guard {
     /// A variable with a value of this type, and this fixed dtype.
     Variable(Option<Type>, Option<DType>),
     SameVariable(Slot),
+    Dead,
 }
 
 /// Where a parameter of a region's graph comes from.
@@ -27,7 +29,7 @@ pub enum Source {
 }
 
 /// Where a result of a region is found once its graph has run.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub enum Place {
     /// It never changes.
     Constant(Tensor),
@@ -37,6 +39,8 @@ pub enum Place {
     Output(usize),
     /// In a slot that existed before.
     Slot(Slot),
+    /// This list, whose first elements are the rows of another place if it has any.
+    List(TensorList, Option<Box<Place>>),
 }
 
 /// A region's graph and how it connects to the program.
@@ -48,6 +52,8 @@ pub struct Compiled {
     pub variables: Vec<(Slot, Option<Place>)>,
     /// The slots that later instructions read, or that the program returns.
     pub results: Vec<(Slot, Place)>,
+    /// Whether a failure may only mean that the data needs another plan.
+    pub is_speculative: bool,
 }
 
 /// What to do from one position of a program, for slots that meet some conditions.
@@ -59,34 +65,60 @@ pub struct Region {
     pub compiled: Option<Compiled>,
 }
 
+/// What tracing needs from its surroundings.
+pub trait Environment {
+    /// The functions that the program may call.
+    fn library(&self) -> &Library;
+
+    /// The only output of a graph.
+    fn evaluate(&self, graph: &Graph, params: Vec<Tensor>) -> Result<Tensor> {
+        Ok(graph.evaluate(&params)?.swap_remove(0))
+    }
+}
+
+impl Environment for Library {
+    fn library(&self) -> &Library {
+        self
+    }
+}
+
 impl Region {
     /// Lowers the instructions at `positions`, or stops where one needs a value that the ones before it compute.
-    pub fn trace(program: &Program, positions: Range<usize>, slots: &[Option<Tensor>]) -> Result<Self> {
-        let start = positions.start;
-        let builder = Builder::default();
-        let mut tracer = Tracer::new(&builder, slots, false);
-        let mut end = start;
+    pub fn trace(
+        program: &Program,
+        positions: Range<usize>,
+        slots: &[Option<Tensor>],
+        environment: &dyn Environment,
+    ) -> Result<Self> {
+        let (builder, start, mut end) = (Builder::default(), positions.start, positions.start);
+        let mut tracer = Tracer::new(&builder, environment, program, slots);
         for instruction in &program.instructions()[positions] {
-            match tracer.lower(instruction, program.dtypes()) {
+            match tracer.lower(instruction, program) {
                 Ok(()) => end += 1,
                 Err(error) if !tracer.needs_value => return Err(error),
+                Err(error) if tracer.is_on_tape => return Err(error.context("a gradient cannot be taken through this")),
                 Err(_) => break,
             }
         }
-        if end == start {
-            return Ok(Self { guards: tracer.guards, end: start + 1, compiled: None });
+        if tracer.is_on_tape && end < program.instructions().len() {
+            bail!(Unimplemented, "a gradient cannot be taken through a graph that waits for several things");
         }
-        refuse_lost_gradient(program, &tracer, end)?;
-        let compiled = connect(program, start..end, &tracer)?;
-        Ok(Self { guards: tracer.guards, end, compiled: Some(compiled) })
+        let compiled = (end > start).then(|| connect(program, start..end, &tracer)).transpose()?;
+        Ok(Self { guards: tracer.guards, end: end.max(start + 1), compiled })
     }
 
-    /// Computes the instruction at `position` from the values in `slots`. Every place is then a constant or a slot.
-    pub fn immediate(program: &Program, position: usize, slots: &[Option<Tensor>]) -> Result<Compiled> {
+    /// Computes the instruction at `position` from the values in `slots`. No place is then a parameter or an output.
+    pub fn immediate(
+        program: &Program,
+        position: usize,
+        slots: &[Option<Tensor>],
+        environment: &dyn Environment,
+    ) -> Result<Compiled> {
         let builder = Builder::default();
-        let mut tracer = Tracer::new(&builder, slots, true);
+        let mut tracer = Tracer::new(&builder, environment, program, slots);
+        tracer.immediate = true;
         let instruction = &program.instructions()[position];
-        tracer.lower(instruction, program.dtypes())?;
+        tracer.lower(instruction, program)?;
         connect(program, position..position + 1, &tracer).context(|| &instruction.site.origin)
     }
 
@@ -98,7 +130,7 @@ impl Region {
     /// Whether the region is right for these slots, provided that its variables are distinct.
     pub fn admits(&self, slots: &[Option<Tensor>]) -> bool {
         self.guards.iter().all(|(slot, guard)| {
-            let Some(tensor) = &slots[*slot] else { return false };
+            let Some(tensor) = &slots[*slot] else { return matches!(guard, Guard::Dead) };
             let variable = tensor.object::<Variable>();
             match guard {
                 Guard::Type(ty) => tensor.dtype() == ty.dtype && *tensor.shape() == ty.shape,
@@ -106,24 +138,11 @@ impl Region {
                 Guard::Variable(ty, dtype) => {
                     variable.is_some_and(|held| held.ty() == *ty && held.fixed_dtype() == *dtype)
                 }
+                Guard::Dead => false,
                 Guard::SameVariable(first) => slots[*first].as_ref() == Some(tensor),
             }
         })
     }
-}
-
-/// A gradient is taken within one graph, so none of the variables that it is for may be read in an earlier one.
-fn refuse_lost_gradient(program: &Program, tracer: &Tracer, end: usize) -> Result<()> {
-    let Some(next) = program.instructions().get(end) else { return Ok(()) };
-    let is_read = |slot: &Slot| {
-        let same = |traced: &&TracedVariable| tracer.tensor(traced.slot) == tracer.tensor(*slot);
-        tracer.variables.iter().find(same).is_some_and(|traced| traced.param.is_some())
-    };
-    if program.differentiated.iter().any(is_read) {
-        let reason = "it runs on values between compiled regions, after a trainable variable was read";
-        return Err(error!(Unimplemented, "{}: gradients cannot be taken across it: {reason}", next.site.origin));
-    }
-    Ok(())
 }
 
 fn connect(program: &Program, range: Range<usize>, tracer: &Tracer) -> Result<Compiled> {
@@ -154,17 +173,31 @@ fn connect(program: &Program, range: Range<usize>, tracer: &Tracer) -> Result<Co
             }
         })
     };
-    let defined = program.instructions()[range.clone()].iter().flat_map(|instruction| instruction.outputs.clone());
+    let defined = program.instructions()[range.clone()].iter().flat_map(Instruction::defines);
     let mut results = Vec::new();
     for slot in defined.filter(|&slot| program.is_needed_from(slot, range.end)) {
         results.push(match tracer.operands[&slot] {
             Operand::Tensor(value) => (slot, place_of(value, None)?),
             Operand::Handle(source) => (slot, Place::Slot(source)),
+            Operand::List(list) => {
+                let (mut unset, length) = (TensorList::new(list.dtype, list.declared_shape()?), list.known_length()?);
+                unset.resize(length as i64)?;
+                let rows = list.buffer.map(|buffer| place_of(buffer.slice_axis(0, 0..length)?, None).map(Box::new));
+                (slot, Place::List(unset, rows.transpose()?))
+            }
+            Operand::Done if program.has_switch() => (slot, Place::Constant(true.into())),
+            Operand::Done | Operand::Dead => continue,
         });
     }
     let mut variables = Vec::new();
     for traced in &tracer.variables {
         variables.push((traced.slot, traced.written.map(|value| place_of(value, traced.param)).transpose()?));
     }
-    Ok(Compiled { graph: tracer.builder.finish(outputs)?, params: tracer.params.clone(), variables, results })
+    Ok(Compiled {
+        graph: tracer.builder.finish(outputs)?,
+        params: tracer.params.clone(),
+        variables,
+        results,
+        is_speculative: tracer.is_speculative,
+    })
 }

@@ -2,10 +2,10 @@
 
 use std::sync::{LazyLock, OnceLock};
 
-use ringstep_tensor::Result;
+use ringstep_tensor::{DType, Result};
 use rustc_hash::FxHashMap;
 
-use crate::{Lowering, OpSignature, families};
+use crate::{ArgType, AttrKind, Attrs, Lowering, OpSignature, control, families};
 
 /// Emits one op's primitives and outputs.
 pub(crate) type Lower = for<'a, 'b> fn(&mut Lowering<'a, 'b>) -> Result<()>;
@@ -19,6 +19,8 @@ pub enum Kernel {
     Forwarding(Lower),
     /// On its inputs' values between plans, because its results' shapes depend on them.
     Host(Lower),
+    /// As primitives if all that it needs is known while tracing, and else by the runtime.
+    Control(Lower),
     /// By the runtime, which owns what it acts on.
     Runtime,
     /// As `Runtime`, and it may wait for another thread or process.
@@ -33,21 +35,36 @@ pub struct OpDef {
     pub kernel: Kernel,
 }
 
-static OPS: LazyLock<FxHashMap<&'static str, OpDef>> = LazyLock::new(|| {
-    let mut registry = Registry(FxHashMap::default());
+static OPS: LazyLock<Registry> = LazyLock::new(|| {
+    let mut registry = Registry::default();
     families::declare(&mut registry);
-    registry.0
+    control::declare(&mut registry);
+    registry
 });
 
 impl OpDef {
     /// The op with this name.
     pub fn find(name: &str) -> Option<&'static Self> {
-        OPS.get(name)
+        OPS.ops.get(name)
+    }
+
+    /// The op itself, or its form for lists if its attribute `T` is the variant dtype.
+    pub(crate) fn for_attrs(&'static self, attrs: &Attrs) -> &'static Self {
+        OPS.for_lists.get(self.name()).filter(|_| attrs.find("T") == Some(&DType::Variant.into())).unwrap_or(self)
+    }
+
+    /// Whether running it can matter even if nothing uses its results.
+    pub(crate) fn is_stateful(&self) -> bool {
+        let OpSignature { inputs, outputs, attrs, .. } = self.signature();
+        matches!(self.kernel, Kernel::Runtime | Kernel::Waiting)
+            || outputs.is_empty()
+            || inputs.iter().any(|input| input.is_ref || input.ty == ArgType::Fixed(DType::Resource))
+            || attrs.iter().any(|attr| attr.kind == AttrKind::Func)
     }
 
     /// Every op, sorted by name.
     pub fn all() -> Vec<&'static Self> {
-        let mut ops: Vec<_> = OPS.values().collect();
+        let mut ops: Vec<_> = OPS.ops.values().collect();
         ops.sort_by_key(|op| op.name());
         ops
     }
@@ -74,7 +91,11 @@ fn name_in(declaration: &str) -> &str {
 }
 
 /// Collects the declarations of the op families.
-pub(crate) struct Registry(FxHashMap<&'static str, OpDef>);
+#[derive(Default)]
+pub(crate) struct Registry {
+    ops: FxHashMap<&'static str, OpDef>,
+    for_lists: FxHashMap<&'static str, OpDef>,
+}
 
 impl Registry {
     /// Declares an op that is lowered onto primitives.
@@ -82,9 +103,17 @@ impl Registry {
         self.declare(declaration, Kernel::Lowered(lower));
     }
 
+    /// Declares what an op that is declared for tensors does with lists.
+    pub fn declare_for_lists(&mut self, declaration: &'static str, lower: Lower) {
+        self.for_lists.insert(
+            name_in(declaration),
+            OpDef { declaration, signature: OnceLock::new(), kernel: Kernel::Control(lower) },
+        );
+    }
+
     /// Declares an op with any kind of kernel.
     pub fn declare(&mut self, declaration: &'static str, kernel: Kernel) {
         let op = OpDef { declaration, signature: OnceLock::new(), kernel };
-        assert!(self.0.insert(op.name(), op).is_none(), "declared twice: {declaration}");
+        assert!(self.ops.insert(op.name(), op).is_none(), "declared twice: {declaration}");
     }
 }

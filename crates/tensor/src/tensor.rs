@@ -109,6 +109,11 @@ impl Tensor {
         Self::over(DType::Resource, Shape::scalar(), Storage::Object(object))
     }
 
+    /// A scalar that holds a value of any kind, such as a list of tensors.
+    pub fn variant(object: Arc<dyn Any + Send + Sync>) -> Self {
+        Self::over(DType::Variant, Shape::scalar(), Storage::Object(object))
+    }
+
     /// The type of the elements.
     #[inline]
     pub fn dtype(&self) -> DType {
@@ -184,7 +189,7 @@ impl Tensor {
         }
     }
 
-    /// What a resource handle points to, if it is a `T`.
+    /// What a resource handle or a variant holds, if it is a `T`.
     pub fn object<T: Any>(&self) -> Option<&T> {
         match &*self.storage {
             Storage::Object(object) => object.downcast_ref(),

@@ -342,7 +342,14 @@ impl SimdTask for Pass<'_> {
                     // SAFETY: as above.
                     let (columns, totals) =
                         unsafe { (self.buffer(stream.columns, period + CHUNK), self.totals(stream)) };
-                    fold::fold(simd, op, columns, &stream.view.layout, 0, totals);
+                    // Halving first keeps the number of roundings in the running total small.
+                    let mut len = columns.len();
+                    while len > period {
+                        let (kept, rest) = columns[..len].split_at_mut(len.div_ceil(2 * period) * period);
+                        fold::fold(simd, op, rest, &flat(rest.len()), 0, kept);
+                        len = kept.len();
+                    }
+                    fold::fold(simd, op, &columns[..len], &stream.view.layout, 0, totals);
                     columns.fill(fold::identity(op));
                 }
             }

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::movement::copy_strided;
 pub use self::scalar::{binary_f64, identity_f64, unary_f64};
-use crate::{Check, Graph, Prim, Type};
+use crate::{Check, Graph, Prim, Scan, Type};
 
 /// A contiguous operand.
 #[derive(Clone, Copy)]
@@ -126,18 +126,39 @@ fn on_strings(prim: &Prim, operands: &[Tensor], ty: &Type) -> Result<Tensor> {
 }
 
 impl Graph {
-    /// Runs an unpartitioned graph one node at a time, and returns every output.
+    /// Runs a finished, unpartitioned graph one node at a time, and returns every output.
     pub fn evaluate(&self, params: &[Tensor]) -> Result<Vec<Tensor>> {
-        let mut values: Vec<Tensor> = Vec::with_capacity(self.nodes.len());
+        let mut values: Vec<Vec<Tensor>> = Vec::with_capacity(self.nodes.len());
         for node in &self.nodes {
-            let operands: Vec<_> = node.operands.iter().map(|operand| values[operand.index()].clone()).collect();
-            values.push(match node.prim {
-                Prim::Param(index, _) => params[index].clone(),
-                _ => evaluate(&node.prim, &operands)?,
+            let operands =
+                || node.operands.iter().map(|operand| values[operand.index()][0].clone()).collect::<Vec<_>>();
+            values.push(match (&node.prim, node.operands.first().map(|&first| (first, &self[first].prim))) {
+                (Prim::Param(index, _), _) => vec![params[*index].clone()],
+                (Prim::Scan(scan), _) => run_loop(scan, &operands())?,
+                (read, Some((first, Prim::Scan(scan)))) => {
+                    Vec::from_iter(scan.output_of(read).map(|at| values[first.index()][at].clone()))
+                }
+                (prim, _) => vec![evaluate(prim, &operands())?],
             });
         }
-        Ok(self.outputs.iter().map(|output| values[output.value.index()].clone()).collect())
+        Ok(self.outputs.iter().map(|output| values[output.value.index()][0].clone()).collect())
     }
+}
+
+/// The final carries, and then the stacked values.
+fn run_loop(scan: &Scan, operands: &[Tensor]) -> Result<Vec<Tensor>> {
+    let (mut params, mut stacks) = (operands.to_vec(), vec![Vec::new(); scan.body.outputs.len() - scan.carries]);
+    for step in 0..scan.length {
+        for param in scan.carries..scan.carries + scan.sequences {
+            params[param] = operands[param].rows(step..step + 1)?.reshape(&scan.body.params[param].shape)?;
+        }
+        let outputs = scan.body.evaluate(&params)?;
+        params[..scan.carries].clone_from_slice(&outputs[..scan.carries]);
+        for (stack, value) in stacks.iter_mut().zip(&outputs[scan.carries..]) {
+            stack.push(value.reshape([&[1], &value.shape()[..]].concat())?);
+        }
+    }
+    params.into_iter().take(scan.carries).map(Ok).chain(stacks.iter().map(|stack| Tensor::concat_rows(stack))).collect()
 }
 
 fn elements<T: Element>(bytes: &mut [u8]) -> &mut [T] {

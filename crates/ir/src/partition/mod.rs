@@ -9,39 +9,77 @@
 //! applies only its share.
 
 mod exchange;
+mod loops;
 mod narrow;
 mod rules;
+mod weights;
 
 use std::ops::Range;
 
 use ringstep_tensor::{Result, Shape};
+use rustc_hash::FxHashMap;
 
-use self::exchange::Exchange;
+use self::exchange::{Exchange, Ticket};
+use self::loops::LoopOutputs;
 use self::narrow::{Narrower, Part};
 use crate::{BinaryOp, Builder, Expr, Graph, Output, Prim, Value};
 
-/// One replica's place among those that share a batch.
+/// One replica's place among those that share a batch. Every process has the same number of replicas.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
 pub struct Shard {
     /// The number of examples in the global batch.
     pub batch: usize,
+    /// Its index within its process.
     pub replica: usize,
     pub replicas: usize,
+    pub process: usize,
+    pub processes: usize,
+}
+
+/// An even share of `total` things, from the start of one of `count` takers to that of another. It may be empty.
+fn even_share(total: usize, takers: Range<usize>, count: usize) -> Range<usize> {
+    (total * takers.start).div_ceil(count)..(total * takers.end).div_ceil(count)
 }
 
 impl Shard {
-    /// A replica's even share of `total` things. It may be empty.
-    fn share(self, total: usize, replica: usize) -> Range<usize> {
-        (total * replica).div_ceil(self.replicas)..(total * (replica + 1)).div_ceil(self.replicas)
+    /// A replica of the only process.
+    pub fn local(batch: usize, replica: usize, replicas: usize) -> Self {
+        Self { batch, replica, replicas, process: 0, processes: 1 }
     }
 
-    /// The elements of a split value that a replica holds.
+    /// A replica's share of something that this process divides among its own.
+    fn among_replicas(self, total: usize, replica: usize) -> Range<usize> {
+        even_share(total, replica..replica + 1, self.replicas)
+    }
+
+    fn examples_of(self, replicas: Range<usize>) -> Range<usize> {
+        let first = self.process * self.replicas;
+        even_share(self.batch, first + replicas.start..first + replicas.end, self.processes * self.replicas)
+    }
+
+    fn examples(self) -> Range<usize> {
+        self.examples_of(self.replica..self.replica + 1)
+    }
+
+    fn examples_of_process(self) -> Range<usize> {
+        self.examples_of(0..self.replicas)
+    }
+
+    /// The elements of a split value that a replica of this process holds.
     fn part(self, split: Split, shape: &Shape, replica: usize) -> Part {
         Part {
             outer: shape.around(split.axis)[0] * split.repeat,
             total: self.batch,
-            own: self.share(self.batch, replica),
+            own: self.examples_of(replica..replica + 1),
+        }
+    }
+
+    /// The shape of what this replica holds of a value.
+    fn local_shape(self, whole: &Shape, label: Label) -> Shape {
+        match label {
+            Label::Split(Split { axis, .. }) => whole.with(axis, whole[axis] / self.batch * self.examples().len()),
+            _ => whole.clone(),
         }
     }
 }
@@ -80,28 +118,14 @@ pub struct Partitioned {
 pub fn partition(graph: &Graph, batched: &[bool], shard: Shard) -> Result<Partitioned> {
     let builder = Builder::default();
     let params: Vec<_> = graph.params.iter().map(|ty| builder.param(ty.clone())).collect();
-    let mut pass = Pass {
-        graph,
-        shard,
-        builder: &builder,
-        local: Vec::with_capacity(graph.nodes.len()),
-        whole: vec![None; graph.nodes.len()],
-        exchange: Exchange::new(shard),
-        narrower: Narrower::default(),
-        fallback_gathers: 0,
-    };
-    for (value, node) in graph.iter() {
-        builder.set_origin(node.origin.clone());
-        let local = match node.prim {
-            Prim::Param(index, _) if batched[index] => {
-                pass.whole[value.index()] = Some(params[index]);
-                (Label::Split(Split::LEADING), params[index].slice_axis(0, shard.share(shard.batch, shard.replica))?)
-            }
-            Prim::Param(index, _) => (Label::Replicated, params[index]),
-            _ => pass.place(node)?,
-        };
-        pass.local.push(local);
-    }
+    let mut pass = Pass { updates_only: weights::updates_only(graph), ..Pass::new(graph, shard, &builder) };
+    pass.run(|pass, value, index| {
+        pass.whole[value.index()] = Some(params[index]);
+        match batched[index] {
+            true => Ok((Label::Split(Split::LEADING), params[index].slice_axis(0, shard.examples())?)),
+            false => Ok((Label::Replicated, params[index])),
+        }
+    })?;
     builder.set_origin(None);
     let outputs = graph.outputs.iter().map(|output| pass.piece(output)).collect::<Result<_>>()?;
     Ok(Partitioned { graph: builder.finish(outputs)?, fallback_gathers: pass.fallback_gathers })
@@ -115,12 +139,71 @@ struct Pass<'b> {
     local: Vec<(Label, Expr<'b>)>,
     /// The whole of each value that has been gathered or reduced.
     whole: Vec<Option<Expr<'b>>>,
-    exchange: Exchange,
+    /// The partial values that are on their way to being summed.
+    tickets: FxHashMap<Value, Ticket<'b>>,
+    loops: FxHashMap<Value, LoopOutputs>,
+    exchange: Exchange<'b>,
     narrower: Narrower<'b>,
     fallback_gathers: usize,
+    /// See [`weights::updates_only`]. It is empty in a loop's body, which has no variables.
+    updates_only: Vec<bool>,
 }
 
 impl<'b> Pass<'b> {
+    fn new(graph: &'b Graph, shard: Shard, builder: &'b Builder) -> Self {
+        let (local, tickets, loops, narrower) = Default::default();
+        let (whole, exchange) = (vec![None; graph.nodes.len()], Exchange::new(shard));
+        Self {
+            graph,
+            shard,
+            builder,
+            local,
+            whole,
+            tickets,
+            loops,
+            exchange,
+            narrower,
+            fallback_gathers: 0,
+            updates_only: Vec::new(),
+        }
+    }
+
+    /// Places every node. `param` gives what this replica holds of the parameter with an index.
+    fn run(&mut self, param: impl Fn(&mut Self, Value, usize) -> Result<(Label, Expr<'b>)>) -> Result<()> {
+        let graph = self.graph;
+        // Between processes a sum leaves as soon as nothing linear can be done to it, to overlap what follows.
+        let mut sends_early = vec![false; graph.nodes.len()];
+        for (is_linear, node) in
+            [false, true].into_iter().flat_map(|pass| graph.nodes.iter().map(move |node| (pass, node)))
+        {
+            if rules::is_linear(&node.prim) == is_linear && self.shard.processes > 1 {
+                node.operands.iter().for_each(|operand| sends_early[operand.index()] = !is_linear);
+            }
+        }
+        for (value, node) in graph.iter() {
+            self.builder.set_origin(node.origin.clone());
+            let local = match (&node.prim, node.operands.first().map(|&first| (first, &graph[first].prim))) {
+                (&Prim::Param(index, _), _) => param(self, value, index)?,
+                (Prim::Scan(scan), _) => {
+                    let (local, outputs) = self.place_loop(node, scan)?;
+                    self.loops.insert(value, outputs);
+                    (Label::Replicated, local)
+                }
+                (read, Some((first, Prim::Scan(scan)))) => {
+                    let (label, read) =
+                        self.loops[&first][scan.output_of(read).expect("a finished loop has what is read")].clone();
+                    (label, self.local[first.index()].1.apply(read, &[])?)
+                }
+                _ => self.place_by_weights(value, node)?.map_or_else(|| self.place(node), Ok)?,
+            };
+            if local.0 == Label::Partial && sends_early[value.index()] {
+                self.tickets.insert(value, self.exchange.begin_fold(local.1, BinaryOp::Add)?);
+            }
+            self.local.push(local);
+        }
+        Ok(())
+    }
+
     fn label(&self, value: Value) -> Label {
         self.local[value.index()].0
     }
@@ -129,12 +212,28 @@ impl<'b> Pass<'b> {
         &self.graph[value].ty.shape
     }
 
+    /// Whether this replica can have the whole value without an exchange, as it can any view of a parameter.
+    fn is_at_hand(&self, value: Value) -> bool {
+        let mut sources = std::iter::successors(Some(value), |&value| self.viewed(value)).take(3);
+        sources.any(|source| self.whole[source.index()].is_some() || self.label(source) == Label::Replicated)
+    }
+
+    fn viewed(&self, value: Value) -> Option<Value> {
+        matches!(self.graph[value].prim, Prim::Reshape(_) | Prim::Transpose(_)).then(|| self.graph[value].operands[0])
+    }
+
     /// The whole value, on every replica.
     fn replicated(&mut self, value: Value) -> Result<Expr<'b>> {
         let whole = match (self.whole[value.index()], self.local[value.index()]) {
             (Some(whole), _) | (_, (Label::Replicated, whole)) => whole,
-            (_, (Label::Partial, term)) => self.exchange.all_reduce(term, BinaryOp::Add)?,
-            (_, (Label::Split(split), own)) => self.exchange.all_gather(own, split, self.shape(value))?,
+            (_, (Label::Partial, term)) => match self.tickets.remove(&value) {
+                Some(ticket) => self.exchange.finish_fold(ticket)?,
+                None => self.exchange.all_reduce(term, BinaryOp::Add)?,
+            },
+            (_, (Label::Split(split), own)) => match self.viewed(value).filter(|_| self.is_at_hand(value)) {
+                Some(source) => self.replicated(source)?.apply(self.graph[value].prim.clone(), &[])?,
+                None => self.exchange.all_gather(own, split, self.shape(value))?,
+            },
         };
         Ok(*self.whole[value.index()].insert(whole))
     }
@@ -145,7 +244,7 @@ impl<'b> Pass<'b> {
         if label == wanted {
             return Ok(local);
         }
-        self.fallback_gathers += usize::from(matches!(label, Label::Split(_)) && self.whole[value.index()].is_none());
+        self.fallback_gathers += usize::from(matches!(label, Label::Split(_)) && !self.is_at_hand(value));
         let whole = self.replicated(value)?;
         match wanted {
             Label::Split(split) => {
@@ -161,14 +260,16 @@ impl<'b> Pass<'b> {
         const ROWS_EACH: usize = 8;
         let (shape, shard) = (&output.ty.shape, self.shard);
         let (part, piece) = match self.local[output.value.index()] {
-            (Label::Split(split), own) if shard.part(split, shape, 0).outer == 1 => {
+            (Label::Split(split), own) if shard.part(split, shape, 0).outer == 1 && shard.processes == 1 => {
                 (shard.part(split, shape, shard.replica), own)
             }
             _ => {
                 let rows = shape.first().copied().filter(|&rows| rows >= ROWS_EACH * shard.replicas);
                 let total = rows.unwrap_or(shape.count()).max(1);
-                let (part, whole) =
-                    (Part { outer: 1, total, own: shard.share(total, shard.replica) }, self.replicated(output.value)?);
+                let (part, whole) = (
+                    Part { outer: 1, total, own: shard.among_replicas(total, shard.replica) },
+                    self.replicated(output.value)?,
+                );
                 let piece = self.narrower.narrow(whole, &part)?;
                 (part, piece)
             }

@@ -50,7 +50,7 @@ impl Part {
         }
     }
 
-    fn slice_at<'b>(&self, whole: Expr<'b>, Split { axis, repeat }: Split) -> Result<Expr<'b>> {
+    pub fn slice_at<'b>(&self, whole: Expr<'b>, Split { axis, repeat }: Split) -> Result<Expr<'b>> {
         let shape = whole.shape();
         let unit = shape[axis] / (repeat * self.total);
         let unfolded = [&shape[..axis], &[repeat, self.total * unit], &shape[axis + 1..]].concat();
@@ -93,6 +93,9 @@ impl<'b> Narrower<'b> {
                 source.broadcast_to(shape)
             }
             (Prim::Broadcast(_), &[source], Some(split)) => part.slice_at(source, split)?.broadcast_to(shape),
+            (Prim::Dot, &[lhs, rhs], Some(split @ Split::LEADING)) if lhs.rank() == 2 => {
+                part.slice_at(lhs, split)?.dot(rhs)
+            }
             (Prim::RandomBits(_, offset), ..) if part.outer == 1 => {
                 builder.emit(Prim::RandomBits(shape, offset + skipped as u64), &operands)
             }

@@ -9,6 +9,17 @@ use crate::{BinaryOp, Conv, ConvPass, Expr, Indexing, Node, Pool, Prim, Span};
 /// The label of each operand, and that of the result.
 type Rule = (Vec<Label>, Label);
 
+/// Whether a primitive of sums is the sum of the primitives.
+pub(super) fn is_linear(prim: &Prim) -> bool {
+    matches!(
+        prim,
+        Prim::Reshape(_)
+            | Prim::Transpose(_)
+            | Prim::Reduce(BinaryOp::Add, _)
+            | Prim::Binary(BinaryOp::Add | BinaryOp::Sub)
+    )
+}
+
 impl<'b> Pass<'b> {
     /// Emits this replica's form of a node.
     pub(super) fn place(&mut self, node: &Node) -> Result<(Label, Expr<'b>)> {
@@ -40,15 +51,8 @@ impl<'b> Pass<'b> {
 
     /// A pending sum stays pending through what is linear, so that several are exchanged as one.
     fn linear_rule(&self, node: &Node) -> Option<Rule> {
-        let linear = matches!(
-            node.prim,
-            Prim::Reshape(_)
-                | Prim::Transpose(_)
-                | Prim::Reduce(BinaryOp::Add, _)
-                | Prim::Binary(BinaryOp::Add | BinaryOp::Sub)
-        );
         let pending = node.operands.iter().all(|&operand| self.label(operand) == Partial);
-        (linear && pending).then(|| (vec![Partial; node.operands.len()], Partial))
+        (is_linear(&node.prim) && pending).then(|| (vec![Partial; node.operands.len()], Partial))
     }
 
     /// The rule for a node whose operand `index` is split.
@@ -97,16 +101,8 @@ impl<'b> Pass<'b> {
 
     /// The primitive with this replica's sizes in place of the global ones.
     fn local_prim(&self, node: &Node, label: Label, operands: &[Expr]) -> Prim {
-        let (shape, axis) = match label {
-            Label::Split(split) => {
-                let examples = self.shard.share(self.shard.batch, self.shard.replica).len();
-                (
-                    node.ty.shape.with(split.axis, node.ty.shape[split.axis] / self.shard.batch * examples),
-                    Some(split.axis),
-                )
-            }
-            _ => (node.ty.shape.clone(), None),
-        };
+        let shape = self.shard.local_shape(&node.ty.shape, label);
+        let axis = if let Label::Split(split) = label { Some(split.axis) } else { None };
         let spans_for = |spans: &[Span]| {
             let mut spans = spans.to_vec();
             axis.iter().for_each(|&axis| spans[axis] = (0..shape[axis]).into());

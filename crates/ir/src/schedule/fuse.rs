@@ -32,10 +32,14 @@ struct State {
 
 pub(super) struct Fuser<'g> {
     pub graph: &'g Graph,
-    backend: &'g dyn Backend,
+    pub backend: &'g dyn Backend,
     /// For each value, the one that it is a reshape of, or itself. State is kept for those.
     roots: Vec<Value>,
     states: Vec<State>,
+    /// How often each value is used, directly or through reshapes.
+    pub uses: Vec<usize>,
+    /// The step of each `Scan` and `Start`.
+    pub compound: FxHashMap<Value, usize>,
     pub steps: Vec<(Time, Step)>,
     pub buffers: Vec<Buffer>,
     /// The step that fills each buffer.
@@ -58,6 +62,8 @@ impl<'g> Fuser<'g> {
             backend,
             roots: Vec::with_capacity(graph.nodes.len()),
             states: vec![State::default(); graph.nodes.len()],
+            uses: vec![0; graph.nodes.len()],
+            compound: FxHashMap::default(),
             steps: Vec::new(),
             buffers: Vec::new(),
             producers: Vec::new(),
@@ -70,6 +76,10 @@ impl<'g> Fuser<'g> {
         for (_, node) in graph.iter() {
             let own = Value(fuser.roots.len() as u32);
             fuser.roots.push(if matches!(node.prim, Prim::Reshape(_)) { fuser.root(node.operands[0]) } else { own });
+        }
+        let users = graph.nodes.iter().filter(|node| !matches!(node.prim, Prim::Reshape(_)));
+        for used in users.flat_map(|node| &node.operands).chain(graph.outputs.iter().map(|output| &output.value)) {
+            fuser.uses[fuser.roots[used.index()].index()] += 1;
         }
         // Parameter `i` is buffer `i`.
         graph.params.iter().enumerate().for_each(|(index, ty)| drop(fuser.buffer(Memory::Param(index), ty, None)));
@@ -143,6 +153,10 @@ impl<'g> Fuser<'g> {
                 let Prim::Share(slot) = self.graph[node.operands[0]].prim else { unreachable!("a peer reads a share") };
                 self.buffer(Memory::Peer { replica, slot }, &node.ty, self.state(node.operands[0]).home)
             }
+            Prim::Scan(scan) => return self.repeat(value, node, scan),
+            Prim::Final(..) | Prim::Stack(..) => self.loop_result(node),
+            &Prim::Start(number, collective) => return self.start(value, node.operands[0], number, collective),
+            Prim::Wait(_) => self.wait(node.operands[0]),
             &Prim::Reduce(op, _) if fuses && self.graph[node.operands[0]].ty.count() > 0 => {
                 let (step, member) = self.place(node.operands[0], false);
                 let result = self.buffer(Memory::Arena(0), &node.ty, Some(step));
@@ -173,7 +187,7 @@ impl<'g> Fuser<'g> {
             let forwards = strided.filter(|access| access.layout.axes.iter().all(|axis| axis.1 >= 0));
             operands.push((forwards.unwrap_or_else(|| self.contiguous(operand)), ty.clone()));
         }
-        let result = if in_place { self.copy_of(node.operands[0]) } else { self.next_result(&node.ty) };
+        let result = if in_place { self.expendable(node.operands[0]) } else { self.next_result(&node.ty) };
         let epilogue = tuned.then(|| Group { count: node.ty.count(), ops: Vec::new() });
         let single = Single { prim: node.prim.clone(), operands, result: (result.clone(), node.ty.clone()), epilogue };
         let step = self.push(Step::Single(single.into()), None);
@@ -197,7 +211,7 @@ impl<'g> Fuser<'g> {
         self.states[root.index()].access.insert(access).clone()
     }
 
-    fn copy_of(&mut self, value: Value) -> Access {
+    pub fn copy_of(&mut self, value: Value) -> Access {
         let from = self.stored(value);
         let to = self.next_result(&self.graph[value].ty);
         self.push(Step::Copy { from, to: to.clone() }, None);
@@ -215,7 +229,7 @@ impl<'g> Fuser<'g> {
     }
 
     /// The value in memory, with a stride for each of its own axes.
-    fn shaped(&mut self, value: Value) -> Access {
+    pub fn shaped(&mut self, value: Value) -> Access {
         let (access, shape) = (self.stored(value), &self.graph[value].ty.shape);
         match access.layout.reshaped(shape) {
             Some(layout) => Access { layout, ..access },
@@ -232,6 +246,14 @@ impl<'g> Fuser<'g> {
         matches!(buffer.memory, Memory::Arena(_))
             && access.layout.is_contiguous()
             && access.layout.count() * access.dtype.size() == buffer.bytes
+    }
+
+    /// The value in a buffer that may be overwritten.
+    pub fn expendable(&mut self, value: Value) -> Access {
+        let (access, root) = (self.stored(value), self.root(value));
+        let is_view = matches!(self.graph[root].prim, Prim::Transpose(_) | Prim::Broadcast(_) | Prim::Slice(_));
+        let is_sole = self.uses[root.index()] == 1 && !is_view && self.is_whole_intermediate(&access);
+        if is_sole { access } else { self.copy_of(value) }
     }
 
     fn own_buffer(&mut self, value: Value) -> Access {

@@ -5,14 +5,16 @@
 //! intermediate lives at a fixed offset of one arena, and variables are overwritten last, after every check.
 
 mod arena;
+mod compound;
 mod fuse;
+
 mod outputs;
 mod print;
 
 use ringstep_tensor::{DType, Tensor};
 use smallvec::SmallVec;
 
-use crate::{BinaryOp, Graph, Layout, Node, Prim, Type};
+use crate::{BinaryOp, Collective, Graph, Layout, Node, Prim, Type};
 
 /// What the scheduler asks of a back end.
 pub trait Backend {
@@ -87,6 +89,29 @@ pub struct Single {
     pub epilogue: Option<Group>,
 }
 
+/// A body that runs `length` times. Each of its parameters and outputs is a view, and how far that moves each step.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct Repeat {
+    pub length: usize,
+    pub body: Schedule,
+    pub params: Vec<(Access, isize)>,
+    /// Those that overwrite a parameter have that parameter's view.
+    pub outputs: Vec<(Access, isize)>,
+    /// Room for the body's arena, and after it for a pointer to each parameter, each output and that arena.
+    pub memory: Access,
+}
+
+/// A collective between processes. An all-reduce works in place, so its two views are the same.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct Transfer {
+    pub number: usize,
+    pub collective: Collective,
+    pub input: Access,
+    pub output: Access,
+}
+
 /// One kernel, or one wait.
 #[derive(Clone, Debug)]
 pub enum Step {
@@ -99,6 +124,12 @@ pub enum Step {
     Copy { from: Access, to: Access },
     /// Announces that this replica has reached a point, and waits until all have reached it or a later one.
     Sync(usize),
+    /// A counted loop.
+    Loop(Box<Repeat>),
+    /// Hands a collective to the other processes. They are numbered in order, and finish in order.
+    Start(Box<Transfer>),
+    /// Waits until a collective has finished.
+    Wait(Box<Transfer>),
 }
 
 /// The steps of one replica, in order.
@@ -155,6 +186,13 @@ impl Step {
                 single.operands.iter_mut().chain([&mut single.result]).for_each(|(access, _)| visit(access))
             }
             Self::Copy { from, to } => [from, to].into_iter().for_each(&mut visit),
+            Self::Start(transfer) | Self::Wait(transfer) => {
+                [&mut transfer.input, &mut transfer.output].into_iter().for_each(&mut visit)
+            }
+            Self::Loop(repeat) => {
+                repeat.params.iter_mut().chain(&mut repeat.outputs).for_each(|(access, _)| visit(access));
+                visit(&mut repeat.memory);
+            }
             Self::Fused(_) | Self::Sync(_) => {}
         }
         for op in self.group_mut().into_iter().flat_map(|group| &mut group.ops) {

@@ -21,16 +21,6 @@ impl Fuser<'_> {
 
     /// The scatters that need not copy their base, because it is the piece of a variable that they replace.
     pub(super) fn scatters_into_variables(&self) -> BTreeSet<Value> {
-        let mut uses = vec![0; self.graph.nodes.len()];
-        let operands = self
-            .graph
-            .nodes
-            .iter()
-            .filter(|node| !matches!(node.prim, Prim::Reshape(_)))
-            .flat_map(|node| &node.operands);
-        operands
-            .chain(self.graph.outputs.iter().map(|output| &output.value))
-            .for_each(|&value| uses[self.root(value).index()] += 1);
         let in_place = |output: &Output| {
             let (scatter, param) = (self.root(output.value), output.overwrites?);
             let node = Some(&self.graph[scatter]).filter(|node| matches!(node.prim, Prim::Scatter(..)))?;
@@ -43,7 +33,7 @@ impl Fuser<'_> {
             };
             let is_piece = matches!(self.graph[self.root(source)].prim, Prim::Param(index, _) if index == param)
                 && view.collapsed() == self.piece(output, param).layout.collapsed();
-            (is_piece && uses[scatter.index()] == 1).then_some(scatter)
+            (is_piece && self.uses[scatter.index()] == 1).then_some(scatter)
         };
         self.graph.outputs.iter().filter_map(in_place).collect()
     }

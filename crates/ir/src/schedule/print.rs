@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{Access, Group, Memory, Op, Schedule, Step};
-use crate::print::{joined, lower};
+use crate::print::{indented, joined, lower};
 
 impl Schedule {
     fn name(&self, access: &Access) -> String {
@@ -45,6 +45,15 @@ impl Schedule {
             Step::Fused(group) => format!("for {}: {}", group.count, self.describe(group)),
             Step::Copy { from, to } => format!("copy {}: {} = {}", to.layout.count(), self.name(to), self.name(from)),
             Step::Sync(point) => format!("sync {point}"),
+            Step::Start(transfer) => {
+                format!("start {}: {} {}", transfer.number, lower(transfer.collective), self.name(&transfer.input))
+            }
+            Step::Wait(transfer) => format!("wait {}: {}", transfer.number, self.name(&transfer.output)),
+            Step::Loop(repeat) => {
+                let [params, outputs] =
+                    [&repeat.params, &repeat.outputs].map(|views| joined(views.iter().map(|view| self.name(&view.0))));
+                format!("repeat {}: ({params}) -> ({outputs})", repeat.length)
+            }
             Step::Single(single) => {
                 let operands = joined(single.operands.iter().map(|(access, ty)| format!("{ty} {}", self.name(access))));
                 let epilogue = single.epilogue.iter().filter(|group| !group.ops.is_empty());
@@ -57,6 +66,12 @@ impl Schedule {
 
 impl Display for Schedule {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        self.steps.iter().try_for_each(|step| writeln!(f, "{}", self.describe_step(step)))
+        for step in &self.steps {
+            writeln!(f, "{}", self.describe_step(step))?;
+            if let Step::Loop(repeat) = step {
+                f.write_str(&indented(&repeat.body))?;
+            }
+        }
+        Ok(())
     }
 }

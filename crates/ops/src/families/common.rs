@@ -10,6 +10,9 @@ macro_rules! alike {
     ($ops:ident, $signature:literal, { $($($name:ident)|+ => $lower:expr,)* }) => {
         $($($ops.op(concat!(stringify!($name), $signature), $lower);)+)*
     };
+    ($ops:ident, $signature:literal, $($name:ident)|+ => $kernel:expr) => {
+        $($ops.declare(concat!(stringify!($name), $signature), $kernel);)+
+    };
 }
 
 /// As `alike`, for ops whose only output is a formula of their first inputs.
@@ -23,7 +26,7 @@ macro_rules! formulas {
     };
 }
 
-pub(super) use {alike, formulas};
+pub(crate) use {alike, formulas};
 
 /// An axis that counts from the end if it is negative.
 pub(super) fn axis_in(axis: i64, rank: usize) -> Result<usize> {

@@ -1,4 +1,4 @@
-//! The ops that hold a graph together: constants, placeholders, identities, assertions and calls.
+//! The ops that hold a graph together: constants, placeholders, identities and assertions.
 
 use ringstep_ir::{BinaryOp, Marker};
 use ringstep_tensor::{DType, Result, Tensor, bail, ensure};
@@ -7,7 +7,7 @@ use crate::registry::Registry;
 use crate::{Kernel, Lowering};
 
 pub(super) fn declare(ops: &mut Registry) {
-    use Kernel::{Forwarding, Runtime};
+    use Kernel::Forwarding;
     ops.op("NoOp()", |_| Ok(()));
     ops.op("Const() -> (output: dtype) {value: tensor, dtype: type}", |cx| cx.output_constant(cx.attr("value")?));
     ops.op("Placeholder() -> (output: dtype) {dtype: type, shape: shape = ?}", unfed);
@@ -30,16 +30,6 @@ pub(super) fn declare(ops: &mut Registry) {
         cx.output(x)
     });
     ops.declare("Assert(condition: bool, data: T) {T: list(type), summarize: int = 3}", Forwarding(assert));
-    ops.declare(
-        "PartitionedCall(args: Tin) -> (output: Tout) {Tin: list(type), Tout: list(type), f: func, \
-         config: string = '', config_proto: string = '', executor_type: string = ''}",
-        Runtime,
-    );
-    ops.declare(
-        "StatefulPartitionedCall(args: Tin) -> (output: Tout) {Tin: list(type), Tout: list(type), f: func, \
-         config: string = '', config_proto: string = '', executor_type: string = ''}",
-        Runtime,
-    );
 }
 
 fn unfed(cx: &mut Lowering) -> Result<()> {

@@ -2,7 +2,7 @@
 
 mod activations;
 mod collectives;
-mod common;
+pub(crate) mod common;
 mod convolutions;
 mod coordinates;
 mod diagonals;

@@ -1,6 +1,6 @@
 //! Ops that cut tensors apart and join them.
 
-use ringstep_ir::{Expr, Span};
+use ringstep_ir::{BinaryOp, Expr, Indexing, Span};
 use ringstep_tensor::{Result, Shape, bail, ensure};
 
 use super::common::{axis_in, distinct_axes, natural, sizes_tensor};
@@ -14,8 +14,11 @@ pub(super) fn declare(ops: &mut Registry) {
          begin_mask: int = 0, end_mask: int = 0, ellipsis_mask: int = 0, new_axis_mask: int = 0, \
          shrink_axis_mask: int = 0}",
         |cx| {
-            let x = cx.input(0)?;
+            let mut x = cx.input(0)?;
             let cut = Cut::new(cx, &x.shape())?;
+            for &(axis, index) in &cut.picks {
+                x = x.gather(index, Indexing { axis, batch: 0 })?;
+            }
             cx.output(x.slice(cut.spans)?.reshape(cut.shape)?)
         },
     );
@@ -104,16 +107,20 @@ fn slice(cx: &mut Lowering) -> Result<()> {
 }
 
 /// What a strided slice takes of each axis, and the shape that it gives to those elements.
-struct Cut {
+struct Cut<'b> {
+    /// The axes on which an index that is only known at run time picks one element, before the spans apply.
+    picks: Vec<(usize, Expr<'b>)>,
     spans: Vec<Span>,
     shape: Shape,
 }
 
-impl Cut {
+impl<'b> Cut<'b> {
     /// Reads inputs 1 to 3 and the masks, which stand for a NumPy subscript.
-    fn new(cx: &mut Lowering, whole: &Shape) -> Result<Self> {
-        let (begin, end, strides) = (cx.ints(1)?, cx.ints(2)?, cx.ints(3)?);
+    fn new(cx: &mut Lowering<'_, 'b>, whole: &Shape) -> Result<Self> {
+        let (strides, indexed) = (cx.ints(3)?, cx.attr::<i64>("shrink_axis_mask")?);
         let count = strides.len();
+        let (begin, end) = (bounds(cx, 1, indexed)?, bounds(cx, 2, indexed)?);
+        let mut picks = Vec::new();
         ensure!(begin.len() == count && end.len() == count, "begin, end and strides must have one length");
         ensure!(count < 32, "a subscript of {count} entries is too long");
         let mask = |name| cx.attr::<i64>(name).map(|mask| move |entry: usize| mask >> entry & 1 == 1);
@@ -131,27 +138,51 @@ impl Cut {
             } else if is_new(entry) {
                 shape.0.push(1);
             } else if is_index(entry) {
-                let (index, size) = (begin[entry], whole[axis] as i64);
+                let (index, size) =
+                    (cx.input(1)?.reshape([count])?.slice_axis(0, entry..entry + 1)?, whole[axis] as f64);
                 ensure!(step > 0, "an index cannot have the stride {step}");
-                ensure!((-size..size).contains(&index), "the index {index} is outside axis {axis} of {whole}");
-                spans[axis] = Span { start: index.rem_euclid(size) as usize, len: 1, step: 1 };
+                let is_inside = index.greater_equal(-size) & index.less(size);
+                cx.check(is_inside, index, format_args!("the index {{}} is outside axis {axis} of {whole}"))?;
+                let start = begin[entry].map_or(0, |index| index.rem_euclid((size as i64).max(1)) as usize);
+                picks.extend(begin[entry].is_none().then(|| (axis, (index + size).when(index.less(0.0), index))));
+                spans[axis] = Span { start, len: 1, step: 1 };
                 axis += 1;
             } else {
-                let bounds = [(!no_begin(entry)).then_some(begin[entry]), (!no_end(entry)).then_some(end[entry])];
+                let bounds = [begin[entry].filter(|_| !no_begin(entry)), end[entry].filter(|_| !no_end(entry))];
                 spans[axis] = span_between(bounds, step, whole[axis] as i64)?;
                 shape.0.push(spans[axis].len);
                 axis += 1;
             }
         }
         shape.0.extend_from_slice(&whole[axis..]);
-        Ok(Self { spans, shape })
+        Ok(Self { picks, spans, shape })
     }
 
     /// A tensor of the `whole` shape with `part` at this cut and `fill` elsewhere.
-    fn place<'b>(&self, part: Expr<'b>, whole: &Shape, fill: Expr<'b>) -> Result<Expr<'b>> {
+    fn place(&self, part: Expr<'b>, whole: &Shape, fill: Expr<'b>) -> Result<Expr<'b>> {
         let taken: Shape = self.spans.iter().map(|span| span.len).collect();
-        part.broadcast_to(&self.shape)?.reshape(taken)?.pad(self.spans.clone(), whole, fill)
+        let picked = self.picks.iter().fold(whole.clone(), |shape, &(axis, _)| shape.with(axis, 1));
+        let placed = part.broadcast_to(&self.shape)?.reshape(taken)?.pad(self.spans.clone(), picked, fill)?;
+        self.picks.iter().try_fold(placed, |placed, &(axis, index)| {
+            let around = fill.broadcast_to(placed.shape().with(axis, whole[axis]))?;
+            // Adding to zeros is the same, and sums of those can be taken out of a loop.
+            let adds = fill.is_all(0.0) && fill.dtype().is_float();
+            around.scatter(index, placed, Indexing { axis, batch: 0 }, adds.then_some(BinaryOp::Add))
+        })
     }
+}
+
+/// The entries of a subscript's begin or end. Those that are single indices, by the mask `indexed`, may stay unknown.
+fn bounds(cx: &mut Lowering, input: usize, indexed: i64) -> Result<Vec<Option<i64>>> {
+    let vector = cx.input(input)?;
+    let vector = vector.reshape([vector.count()])?;
+    let entry = |at: usize| vector.slice_axis(0, at..at + 1)?.known()?.map(|known| known.item()).transpose();
+    let entries = (0..vector.count().min(32)).map(entry).collect::<Result<Vec<_>>>()?;
+    let is_enough = |(at, entry): (usize, &Option<i64>)| entry.is_some() || indexed >> at & 1 == 1;
+    if cx.input(0)?.dtype().is_plain() && entries.iter().enumerate().all(is_enough) {
+        return Ok(entries);
+    }
+    Ok(cx.ints(input)?.into_iter().map(Some).collect())
 }
 
 /// Python's `begin:end:step` on an axis of this size.

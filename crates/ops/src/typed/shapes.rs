@@ -175,6 +175,6 @@ fn lower_alone(library: &Library, node: &NodeDef, inputs: Vec<Fact>, outputs: us
         Ok(())
     })?;
     slots.resize(program.dtypes().len(), None);
-    Region::trace(&program, 0..program.instructions().len(), &slots)?;
+    Region::trace(&program, 0..program.instructions().len(), &slots, library)?;
     Ok(facts.get().cloned().flatten())
 }

@@ -1,9 +1,14 @@
 //! The thread budget, and how many replicas a graph gets.
 
+use std::sync::{Arc, OnceLock};
+
 use parking_lot::Mutex;
+use ringstep_collective::Group;
 use ringstep_cpu::{Isa, Settings, Threads};
 use ringstep_ir::{Graph, Prim};
 use ringstep_tensor::{Result, ensure};
+
+use crate::Context;
 
 /// The most replicas, and the most threads, in one process.
 const LIMIT: usize = 1024;
@@ -17,6 +22,8 @@ pub(crate) struct Budget {
     requested: Option<usize>,
     pub settings: Settings,
     threads: Mutex<Threads>,
+    /// This process's index among those that share each batch, and their number.
+    processes: OnceLock<(usize, usize)>,
 }
 
 impl Budget {
@@ -33,7 +40,7 @@ impl Budget {
         let threads = threads.unwrap_or_else(ringstep_threads::usable_cores);
         let profile = std::env::var_os("RINGSTEP_PROFILE").is_some_and(|value| value == "1");
         let settings = Settings { isa: Isa::best(), threads, profile };
-        Ok(Self { requested: replicas, settings, threads: Threads::new(threads).into() })
+        Ok(Self { requested: replicas, settings, threads: Threads::new(threads).into(), processes: OnceLock::new() })
     }
 
     /// The size of the thread budget.
@@ -41,10 +48,15 @@ impl Budget {
         self.settings.threads
     }
 
-    /// How many replicas share a graph over a batch of this size.
+    /// This process's index among those that share each batch, and their number.
+    pub fn processes(&self) -> (usize, usize) {
+        self.processes.get().copied().unwrap_or((0, 1))
+    }
+
+    /// How many replicas of this process share a graph over a batch of this size.
     pub fn count_for(&self, graph: &Graph, batch: usize, requested: Option<usize>) -> usize {
         requested.or(self.requested).unwrap_or_else(|| {
-            let most = (batch / EXAMPLES_PER_REPLICA).min(work(graph) / WORK_PER_REPLICA).max(1);
+            let most = ((batch / EXAMPLES_PER_REPLICA).min(work(graph) / WORK_PER_REPLICA) / self.processes().1).max(1);
             // The threads left over split the kernels, so every replica must get the same number.
             (1..=most.min(self.threads())).rfind(|count| self.threads().is_multiple_of(*count)).unwrap_or(1)
         })
@@ -54,8 +66,23 @@ impl Budget {
     pub fn with_threads<T>(&self, work: impl FnOnce(&mut Threads) -> T) -> T {
         match self.threads.try_lock() {
             Some(mut threads) => work(&mut threads),
+            None if self.processes.get().is_some() => work(&mut self.threads.lock()),
             None => work(&mut Threads::new(1)),
         }
+    }
+}
+
+impl Context {
+    /// Shares the batch of every function that is compiled from now on with the other members of `group`.
+    ///
+    /// Each member is a process with the same functions, variables, data and number of replicas, and all make the
+    /// same calls in the same order. Each gets every result in full.
+    pub fn share_batches_with(&self, group: Arc<Group>) {
+        let Budget { processes, threads, .. } = &self.0.budget;
+        processes.get_or_init(|| {
+            threads.lock().connect(group.clone());
+            (group.rank(), group.size())
+        });
     }
 }
 
@@ -67,6 +94,7 @@ fn work(graph: &Graph) -> usize {
         Prim::Conv(conv) => {
             conv.input.count().saturating_mul(conv.features / conv.groups * conv.window.size.iter().product::<usize>())
         }
+        Prim::Scan(scan) => work(&scan.body).saturating_mul(scan.length),
         _ => node.ty.count(),
     };
     graph.nodes.iter().map(of_node).fold(0, usize::saturating_add)

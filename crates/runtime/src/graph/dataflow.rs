@@ -65,14 +65,18 @@ pub(super) fn run(runner: &Runner, scope: &Scope, frame: &mut Frame) -> Result<(
             let idle = agenda.ready.is_empty() && waiting > 0;
             if let Some((index, outputs)) = if idle { reports.recv().ok() } else { reports.try_recv().ok() } {
                 let segment: &Segment = &segments[index];
-                frame.fill_outputs(&instructions[segment.positions.start], outputs?);
+                frame.fill_outputs(&runner.program, &instructions[segment.positions.start], outputs?);
                 agenda.finish(index);
                 waiting -= 1;
                 continue;
             }
             let Some((_, index)) = agenda.ready.pop_first() else { return Ok(()) };
             let Segment { positions, may_wait, .. } = &segments[index];
-            if *may_wait && (waiting > 0 || !agenda.ready.is_empty()) {
+            let is_alive = |slot: usize| !runner.program.has_switch() || frame.slots[slot].is_some();
+            if *may_wait
+                && instructions[positions.start].needs().all(is_alive)
+                && (waiting > 0 || !agenda.ready.is_empty())
+            {
                 let (instruction, report) = (&instructions[positions.start], report.clone());
                 let inputs = frame.inputs_of(instruction);
                 let wait = move || report.send((index, host::catching(|| host::run(scope, instruction, &inputs)))).ok();

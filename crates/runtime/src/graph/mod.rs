@@ -6,8 +6,10 @@ mod plan;
 mod runner;
 mod shortcut;
 
-use ringstep_ops::Site;
-use ringstep_tensor::{Result, bail};
+use ringstep_cpu::{Executable, Workspace};
+use ringstep_ir::Graph;
+use ringstep_ops::{Environment, Library, Site};
+use ringstep_tensor::{Result, Tensor, bail, error};
 
 pub(crate) use self::budget::Budget;
 pub use self::plan::PlanReport;
@@ -26,12 +28,14 @@ pub(crate) struct Scope<'a> {
     pub replica: Option<&'a Replica>,
     /// Whether a parallel device runs it twice at once on one device, so that the two cannot be told apart.
     pub is_aliased: bool,
+    /// How many calls it is inside.
+    pub depth: usize,
 }
 
 impl<'a> Scope<'a> {
     /// A call on the context's first device.
     pub fn of(context: &'a Context) -> Self {
-        Self { context, device: &context.cpus()[0], cancellation: None, replica: None, is_aliased: false }
+        Self { context, device: &context.cpus()[0], cancellation: None, replica: None, is_aliased: false, depth: 0 }
     }
 
     pub fn check_cancellation(&self) -> Result<()> {
@@ -46,5 +50,18 @@ impl<'a> Scope<'a> {
         let wanted =
             site.device.as_ref().and_then(|name| self.context.find_device(&name.or(self.device.parsed_name())));
         wanted.filter(|device| device.resources().is_some()).unwrap_or_else(|| self.device.clone())
+    }
+}
+
+impl Environment for Scope<'_> {
+    fn library(&self) -> &Library {
+        self.context.library()
+    }
+
+    fn evaluate(&self, graph: &Graph, mut params: Vec<Tensor>) -> Result<Tensor> {
+        let (budget, mut outputs) = (&self.context.0.budget, Vec::new());
+        let executable = Executable::compile(std::slice::from_ref(graph), budget.settings)?;
+        budget.with_threads(|threads| executable.run(&mut params, &mut outputs, &mut Workspace::default(), threads))?;
+        outputs.pop().flatten().ok_or_else(|| error!(Internal, "an output is missing"))
     }
 }

@@ -3,7 +3,7 @@
 use ringstep_cpu::{Executable, Workspace};
 use ringstep_ir::schedule::Step;
 use ringstep_ir::{Graph, Shard, partition};
-use ringstep_ops::{Compiled, Instruction, Place, Source, Variable};
+use ringstep_ops::{Compiled, Instruction, Place, Program, Source, Variable, list};
 use ringstep_tensor::{Result, Tensor, error};
 
 use super::Budget;
@@ -60,7 +60,10 @@ impl Frame {
         instruction.inputs.iter().map(|&slot| self.tensor(slot).clone()).collect()
     }
 
-    pub fn fill_outputs(&mut self, instruction: &Instruction, outputs: Vec<Tensor>) {
+    pub fn fill_outputs(&mut self, program: &Program, instruction: &Instruction, outputs: Vec<Tensor>) {
+        if program.has_switch() {
+            self.fill(instruction.done(), true.into());
+        }
         instruction.outputs.clone().zip(outputs).for_each(|(slot, tensor)| self.fill(slot, tensor));
     }
 
@@ -92,13 +95,16 @@ impl Plan {
         }
         let (batch, batched) = find_batch(region).unwrap_or_default();
         let count = if batch > 1 { budget.count_for(graph, batch, replicas) } else { 1 };
+        // A failure ends the processes' group, so a plan that is expected to fail now and then runs whole on each.
+        let (process, processes) = if batch > 1 && !region.is_speculative { budget.processes() } else { (0, 1) };
         let (mut graphs, mut fallback_gathers): (Vec<Graph>, _) = (Vec::new(), 0);
-        for replica in (0..count).filter(|_| count > 1) {
-            let partitioned = partition(graph, &batched, Shard { batch, replica, replicas: count })?;
+        for replica in (0..count).filter(|_| count * processes > 1) {
+            let partitioned =
+                partition(graph, &batched, Shard { batch, replica, replicas: count, process, processes })?;
             graphs.push(partitioned.graph);
             fallback_gathers = partitioned.fallback_gathers;
         }
-        let graphs = if count > 1 { &graphs } else { std::slice::from_ref(graph) };
+        let graphs = if graphs.is_empty() { std::slice::from_ref(graph) } else { &graphs };
         Ok(Self { executable: Some(Executable::compile(graphs, budget.settings)?), fallback_gathers })
     }
 
@@ -171,6 +177,12 @@ impl<'a> Borrowed<'a> {
                 self.frame.outputs[*index].clone().ok_or_else(|| error!(Internal, "an output is missing"))
             }
             Place::Slot(slot) => Ok(self.frame.tensor(*slot).clone()),
+            Place::List(unset, rows) => {
+                let (mut list, rows) =
+                    (unset.clone(), rows.as_ref().map(|rows| list::unstack(&self.find(rows)?)).transpose()?);
+                (0..).zip(rows.into_iter().flatten()).try_for_each(|(index, row)| list.set(index, row, false))?;
+                Ok(list.into_tensor())
+            }
         }
     }
 

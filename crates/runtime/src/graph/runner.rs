@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 use ringstep_ops::{Instruction, Kernel, Program, Region, Variable};
-use ringstep_tensor::{DType, Result, Tensor, ensure};
+use ringstep_tensor::{DType, Result, Tensor, bail, ensure};
 use rustc_hash::FxHashMap;
 
 use super::plan::{Frame, Plan};
@@ -92,7 +92,9 @@ impl Runner {
 
     fn collect(&self, frame: &Frame, mut deliver: impl FnMut(Tensor)) -> Result<()> {
         for &slot in self.program.outputs() {
-            let tensor = frame.tensor(slot);
+            let Some(tensor) = &frame.slots[slot] else {
+                bail!(InvalidArgument, "a result is on the side of a Switch that is not taken")
+            };
             let is_reference = tensor.dtype() != self.program.dtypes()[slot];
             deliver(if is_reference { Variable::of(tensor)?.read()? } else { tensor.clone() });
         }
@@ -124,21 +126,22 @@ impl Runner {
                 entry.region.admits(&frame.slots) && !rejected.iter().any(|other| Arc::ptr_eq(entry, other))
             };
             let known = self.plans.read().get(&start).and_then(|entries| entries.iter().rfind(suits)).cloned();
-            let entry = known.map_or_else(|| self.compile(scope, positions.clone(), frame), Ok)?;
-            match &entry.region.compiled {
-                None => self.run_on_host(scope, start, frame)?,
-                Some(compiled) if entry.plan.run(compiled, frame, budget)? => {}
-                Some(_) => {
-                    rejected.push(entry);
-                    continue;
-                }
+            let (is_fresh, entry) =
+                (known.is_none(), known.map_or_else(|| self.compile(scope, positions.clone(), frame), Ok)?);
+            let Some(compiled) = &entry.region.compiled else {
+                return self.run_on_host(scope, start, frame).map(|()| entry.region.end);
+            };
+            match entry.plan.run(compiled, frame, budget) {
+                Ok(true) => return Ok(entry.region.end),
+                // A plan that was made for other data may fail on this, and has then changed nothing.
+                Err(error) if is_fresh || !compiled.is_speculative => return Err(error),
+                Ok(false) | Err(_) => rejected.push(entry),
             }
-            return Ok(entry.region.end);
         }
     }
 
     fn compile(&self, scope: &Scope, positions: Range<usize>, frame: &Frame) -> Result<Arc<Entry>> {
-        let region = Region::trace(&self.program, positions.clone(), &frame.slots)?;
+        let region = Region::trace(&self.program, positions.clone(), &frame.slots, scope)?;
         let compile = |compiled| Plan::compile(compiled, &scope.context.0.budget, self.replicas);
         let plan = region.compiled.as_ref().map_or(Ok(Plan::EMPTY), compile)?;
         if (positions.start, region.end) == (0, self.program.instructions().len()) {
@@ -160,10 +163,10 @@ impl Runner {
         let instruction = &self.program.instructions()[position];
         if is_run_by_runtime(instruction) {
             let outputs = host::run(scope, instruction, &frame.inputs_of(instruction))?;
-            frame.fill_outputs(instruction, outputs);
+            frame.fill_outputs(&self.program, instruction, outputs);
             return Ok(());
         }
-        let computed = Region::immediate(&self.program, position, &frame.slots)?;
+        let computed = Region::immediate(&self.program, position, &frame.slots, scope)?;
         Plan::EMPTY.run(&computed, frame, &scope.context.0.budget).map(drop)
     }
 
@@ -177,5 +180,5 @@ impl Runner {
 }
 
 fn is_run_by_runtime(instruction: &Instruction) -> bool {
-    instruction.op().is_some_and(|op| matches!(op.kernel, Kernel::Runtime | Kernel::Waiting))
+    instruction.op().is_some_and(|op| matches!(op.kernel, Kernel::Runtime | Kernel::Waiting | Kernel::Control(_)))
 }

@@ -4,7 +4,7 @@
 //! definition is called directly.
 
 use ringstep_ir::eval::{self, Operand};
-use ringstep_ir::{Prim, Type};
+use ringstep_ir::{BinaryOp, Prim, Type, UnaryOp};
 use ringstep_ops::{Compiled, Place, Program, Region, Source};
 use ringstep_tensor::{Result, Tensor};
 use ringstep_threads::FlushDenormals;
@@ -23,7 +23,7 @@ pub(super) struct Shortcut {
 impl Shortcut {
     /// The shortcut for a region that is a whole program, if it has one.
     pub fn of(program: &Program, region: &Region) -> Option<Self> {
-        let Compiled { graph, params, variables, results } = region.compiled.as_ref()?;
+        let Compiled { graph, params, variables, results, .. } = region.compiled.as_ref()?;
         let (node, leaves) = graph.nodes.split_last()?;
         let operand = |value: &ringstep_ir::Value| match &graph[*value].prim {
             Prim::Param(index, ty) => {
@@ -45,9 +45,7 @@ impl Shortcut {
             && leaves.len() == program.input_dtypes().len();
         let is_small =
             graph.nodes.iter().all(|node| node.ty.dtype.is_plain() && (1..=MAX_ELEMENTS).contains(&node.ty.count()));
-        let is_direct =
-            !matches!(node.prim, Prim::Scatter(..) | Prim::Const(_) | Prim::Param(..)) && !node.prim.is_effect();
-        (uses_every_input && is_whole && is_small && is_direct).then(|| Self {
+        (uses_every_input && is_whole && is_small && is_exact(&node.prim)).then(|| Self {
             prim: node.prim.clone(),
             operands,
             result: node.ty.clone(),
@@ -66,5 +64,18 @@ impl Shortcut {
         Tensor::filled_by(self.result.dtype, self.result.shape.clone(), |bytes| {
             eval::evaluate_into(&self.prim, &operands, &self.result, bytes)
         })
+    }
+}
+
+/// Whether the plain definition and the kernels give the same bits, so that a repeated op repeats its result.
+fn is_exact(prim: &Prim) -> bool {
+    use UnaryOp::{Abs, Ceil, Floor, Neg, Not, Relu, Round, Sign, Sqrt};
+    match prim {
+        Prim::Unary(op) => matches!(op, Neg | Abs | Sign | Relu | Not | Floor | Ceil | Round | Sqrt),
+        Prim::Binary(op) => !matches!(op, BinaryOp::Pow | BinaryOp::Atan2),
+        Prim::Compare(_) | Prim::Select | Prim::Cast(_) | Prim::Bitcast(_) | Prim::ArgReduce(..) => true,
+        Prim::Reshape(_) | Prim::Transpose(_) | Prim::Broadcast(_) | Prim::Slice(_) | Prim::Pad(..) => true,
+        Prim::Concat(_) | Prim::Gather(_) => true,
+        _ => false,
     }
 }

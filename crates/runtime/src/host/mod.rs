@@ -1,9 +1,11 @@
 //! The ops that the runtime runs itself, because it owns what they act on.
 
+mod calls;
 mod collectives;
 mod cross_replica;
 mod exchange;
 mod feeds;
+mod lists;
 mod replicas;
 mod system;
 mod variables;
@@ -40,11 +42,14 @@ pub(crate) fn run(scope: &Scope, instruction: &Instruction, inputs: &[Tensor]) -
     let (name, attrs) = (instruction.op().map_or("", OpDef::name), &*instruction.attrs);
     let device = scope.device_of(&instruction.site);
     let scope = &Scope { device: &device, ..*scope };
+    // A called function's errors name their own nodes, however deep the calls go.
+    if let Some(outputs) = calls::run(scope, name, attrs, inputs) {
+        return outputs;
+    }
     let run = || match (name, device.resources()) {
         ("VarHandleOp", Some(own)) => Ok(vec![own.variables.handle(&device, own.index, attrs)?]),
         ("Variable" | "VariableV2", Some(own)) => Ok(vec![own.variables.reference(&device, own.index, instruction)?]),
         ("DestroyResourceOp", _) => variables::destroy(&inputs[0], attrs),
-        ("PartitionedCall" | "StatefulPartitionedCall", _) => call(scope, instruction, inputs),
         ("ConfigureDistributedTPU", _) => Ok(vec![scope.context.0.system.configure(attrs)?]),
         ("ShutdownDistributedTPU", _) => {
             scope.context.0.system.shut_down();
@@ -61,17 +66,9 @@ pub(crate) fn run(scope: &Scope, instruction: &Instruction, inputs: &[Tensor]) -
         _ if name.starts_with("Infeed") || name.starts_with("Outfeed") => {
             feeds::run(scope, name, instruction, variables::read_references(instruction, inputs)?)
         }
-        _ => bail!(NotFound, "it has no kernel on {device}"),
+        _ => lists::run(name, attrs, inputs).unwrap_or_else(|| bail!(NotFound, "it has no kernel on {device}")),
     };
     run().context(|| &instruction.site.origin)
-}
-
-fn call(scope: &Scope, instruction: &Instruction, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    let outputs = scope.context.runner(&instruction.attrs.get("f")?)?.call(scope, inputs)?;
-    let (found, declared) =
-        (Vec::from_iter(outputs.iter().map(Tensor::dtype)), instruction.attrs.get::<Vec<_>>("Tout")?);
-    ringstep_tensor::ensure!(found == declared, "the function returns {found:?} where {declared:?} is declared");
-    Ok(outputs)
 }
 
 /// Turns a panic into an error, for work whose result another thread is waiting for.

@@ -1,6 +1,7 @@
 //! The cost of one small eager op beside TensorFlow's.
 
 use std::num::NonZeroUsize;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use clap::Args;
@@ -33,14 +34,10 @@ pub fn run(project: &Project, options: &Options) -> Result<()> {
     .args(["-l:libtensorflow_cc.so.2", "-l:libtensorflow_framework.so.2"])
     .run()?;
 
-    let contestants = [
-        cmd!(shell, "{ours} 1"),
-        cmd!(shell, "{theirs}"),
-        cmd!(shell, "{ours} 2"),
-        cmd!(shell, "{python} -m bench.time_eager"),
-    ];
-    let times = alternate(&contestants, options.rounds, |command| {
-        json_lines(command.clone())?.pop().context("no time was printed")
+    let contestants: [(&Path, &[&str]); 4] =
+        [(&ours, &["1"]), (&theirs, &[]), (&ours, &["2"]), (python.as_ref(), &["-m", "bench.time_eager"])];
+    let times = alternate(&contestants, options.rounds, |&(program, arguments)| {
+        json_lines(cmd!(shell, "{program} {arguments...}"))?.pop().context("no time was printed")
     });
     let times = times.into_iter().collect::<Result<Vec<f64>>>()?;
     let mut columns = vec![["Mul of 2 floats", "ringstep, ns", "TensorFlow, ns", "ratio"].map(String::from).into()];

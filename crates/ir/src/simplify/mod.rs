@@ -1,5 +1,7 @@
 //! Rewrites that the builder tries on every new node. None changes a value beyond rounding.
 
+mod indexing;
+
 use ringstep_tensor::{Dims, Result, Shape};
 
 use crate::{BinaryOp, CompareOp, Expr, Pool, PoolPass, Prim, Span, Type};
@@ -19,12 +21,12 @@ pub(crate) fn rewrite<'b>(prim: &Prim, operands: &[Expr<'b>], ty: &Type) -> Resu
         Prim::Reshape(_) | Prim::Transpose(_) | Prim::Broadcast(_) | Prim::Slice(_) => layout(prim, x, ty),
         Prim::Binary(BinaryOp::Pow) if operands[1].is_all(2.0) => Ok(Some(x.square())),
         Prim::Binary(BinaryOp::Pow) if operands[1].is_all(3.0) => Ok(Some(x.square() * x)),
+        Prim::Binary(BinaryOp::Add) => indexing::sum_of_sparse(x, operands[1]),
+        Prim::Gather(at) => indexing::gather_as_slice(*at, x, operands[1], ty),
+        Prim::Scatter(at, op) => indexing::scatter_as_whole(*at, *op, operands),
         Prim::Select => mask_before_unpooling(operands),
         Prim::Reduce(BinaryOp::Add, shape) => sum(x, shape),
-        Prim::Concat(axis) if operands.iter().any(|part| part.count() == 0) => {
-            let parts: Vec<_> = operands.iter().copied().filter(|part| part.count() > 0).collect();
-            Expr::concat(&parts, *axis).map(Some)
-        }
+        Prim::Concat(axis) => indexing::flatten_concat(*axis, operands),
         _ => Ok(None),
     }
 }
@@ -77,6 +79,15 @@ fn layout<'b>(prim: &Prim, x: Expr<'b>, ty: &Type) -> Result<Option<Expr<'b>>> {
         (Prim::Transpose(order), ..) if order.iter().filter(|&&axis| node.ty.shape[axis] != 1).is_sorted() => {
             x.reshape(&ty.shape)?
         }
+        (Prim::Slice(outer), Prim::Slice(inner), Some(source)) => {
+            let compose = |(outer, inner): (&Span, &Span)| Span {
+                start: inner.start.wrapping_add_signed(outer.start as isize * inner.step),
+                len: outer.len,
+                step: if outer.len > 1 { outer.step * inner.step } else { 1 },
+            };
+            source.slice(outer.iter().zip(inner).map(compose).collect())?
+        }
+        (Prim::Slice(spans), &Prim::Concat(axis), _) => return indexing::slice_of_concat(spans, x, axis),
         _ => return Ok(None),
     };
     Ok(Some(result))

@@ -1,0 +1,252 @@
+//! TensorFlow 1's loops, which are cycles of `Enter`, `Merge`, `Switch`, `NextIteration` and `Exit` nodes.
+//!
+//! Each outermost frame is rewritten as a `While` whose condition and body are new library functions. An inner
+//! frame is rewritten in its turn when those are linked. Tensor arrays and stacks are resources of the runtime.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use ringstep_format::proto::{FunctionDef, Message, NodeDef};
+use ringstep_tensor::{Context, DType, Result, bail, error};
+use rustc_hash::FxHashMap;
+
+use crate::registry::Registry;
+use crate::{ArgDef, ArgType, Attr, Attrs, FunctionRef, Kernel, Library, OpSignature};
+
+/// The function attribute that says that the nodes name their inputs as a graph's do, by port.
+pub(crate) const INPUTS_BY_PORT: &str = "_inputs_by_port";
+
+pub(super) fn declare(ops: &mut Registry) {
+    for declaration in [
+        "Enter(data: T) -> (output: T) {T: type, frame_name: string, is_constant: bool = false, \
+         parallel_iterations: int = 10}",
+        "RefEnter(data: ref T) -> (output: ref T) {T: type, frame_name: string, is_constant: bool = false, \
+         parallel_iterations: int = 10}",
+        "Exit(data: T) -> (output: T) {T: type}",
+        "RefExit(data: ref T) -> (output: ref T) {T: type}",
+        "NextIteration(data: T) -> (output: T) {T: type}",
+        "RefNextIteration(data: ref T) -> (output: ref T) {T: type}",
+        "LoopCond(input: bool) -> (output: bool)",
+    ] {
+        ops.declare(
+            declaration,
+            Kernel::Forwarding(|_| bail!(InvalidArgument, "it is inside a loop, or part of none")),
+        );
+    }
+    for declaration in [
+        "TensorArrayV3(size: int32) -> (handle: resource, flow: float32) {dtype: type, element_shape: shape = ?, \
+         dynamic_size: bool = false, clear_after_read: bool = true, identical_element_shapes: bool = false, \
+         tensor_array_name: string = ''}",
+        "TensorArrayGradV3(handle: resource, flow_in: float32) -> (grad_handle: resource, flow_out: float32) \
+         {source: string}",
+        "TensorArrayWriteV3(handle: resource, index: int32, value: T, flow_in: float32) -> (flow_out: float32) \
+         {T: type}",
+        "TensorArrayReadV3(handle: resource, index: int32, flow_in: float32) -> (value: dtype) {dtype: type}",
+        "TensorArrayGatherV3(handle: resource, indices: int32, flow_in: float32) -> (value: dtype) {dtype: type, \
+         element_shape: shape = ?}",
+        "TensorArrayScatterV3(handle: resource, indices: int32, value: T, flow_in: float32) -> (flow_out: float32) \
+         {T: type}",
+        "TensorArrayConcatV3(handle: resource, flow_in: float32) -> (value: dtype, lengths: int64) {dtype: type, \
+         element_shape_except0: shape = ?}",
+        "TensorArraySplitV3(handle: resource, value: T, lengths: int64, flow_in: float32) -> (flow_out: float32) \
+         {T: type}",
+        "TensorArraySizeV3(handle: resource, flow_in: float32) -> (size: int32)",
+        "TensorArrayCloseV3(handle: resource)",
+        "StackV2(max_size: int32) -> (handle: resource) {elem_type: type, stack_name: string = ''}",
+        "StackPushV2(handle: resource, elem: T) -> (output: T) {T: type, swap_memory: bool = false}",
+        "StackPopV2(handle: resource) -> (elem: elem_type) {elem_type: type}",
+        "StackCloseV2(handle: resource)",
+    ] {
+        ops.declare(declaration, Kernel::Runtime);
+    }
+}
+
+fn is(node: &NodeDef, op: &str) -> bool {
+    node.op.strip_prefix("Ref").unwrap_or(&node.op) == op
+}
+
+fn producer_name(input: &str) -> &str {
+    input.trim_start_matches('^').split(':').next().unwrap_or(input)
+}
+
+fn identity(node: &NodeDef, input: Vec<String>) -> NodeDef {
+    NodeDef { name: node.name.clone(), op: "Identity".into(), input, ..NodeDef::default() }
+}
+
+/// The nodes with every needed frame as a `While`, or `None` if there is no such frame.
+pub(crate) fn functionalize<'a>(
+    nodes: &'a [NodeDef],
+    needed: impl Iterator<Item = &'a NodeDef>,
+    by_port: bool,
+    library: &Library,
+) -> Result<Option<Vec<NodeDef>>> {
+    let exits: Vec<_> = needed.filter(|node| is(node, "Exit")).collect();
+    if exits.is_empty() {
+        return Ok(None);
+    }
+    let graph = Nodes { by_name: nodes.iter().map(|node| (node.name.as_str(), node)).collect(), by_port };
+    let mut exits_by_frame = BTreeMap::<_, Vec<_>>::new();
+    for exit in exits {
+        let enter = graph
+            .enter_behind(exit)
+            .ok_or_else(|| error!(InvalidArgument, "node {} (Exit) leaves no loop", exit.name))?;
+        exits_by_frame.entry(frame_name(enter)).or_default().push(exit);
+    }
+    let mut frames: Vec<_> =
+        exits_by_frame.into_iter().map(|(name, exits)| (graph.members(name, &exits), name, exits)).collect();
+    frames.sort_by_key(|(members, ..)| std::cmp::Reverse(members.len()));
+    let (mut taken, mut replacements) = (BTreeSet::new(), Vec::new());
+    for (members, name, exits) in frames {
+        if !taken.contains(exits[0].name.as_str()) {
+            let inside: Vec<_> = nodes.iter().filter(|node| members.contains(node.name.as_str())).collect();
+            replacements.extend(
+                graph
+                    .as_while(name, &inside, &exits, library)
+                    .context(|| format!("the loop {}", name.escape_ascii()))?,
+            );
+            taken.extend(members);
+        }
+    }
+    Ok(Some(nodes.iter().filter(|node| !taken.contains(node.name.as_str())).cloned().chain(replacements).collect()))
+}
+
+fn frame_name(enter: &NodeDef) -> &[u8] {
+    match enter.attr_value("frame_name") {
+        Some(ringstep_format::proto::attr_value::Value::S(name)) => name,
+        _ => &[],
+    }
+}
+
+struct Nodes<'a> {
+    by_name: FxHashMap<&'a str, &'a NodeDef>,
+    by_port: bool,
+}
+
+impl<'a> Nodes<'a> {
+    /// The first node with this op that feeds `node`.
+    fn input(&self, node: &NodeDef, op: &str) -> Option<&'a NodeDef> {
+        let data = node.input.iter().filter(|input| !input.starts_with('^'));
+        data.filter_map(|input| self.by_name.get(producer_name(input)).copied()).find(|producer| is(producer, op))
+    }
+
+    /// The `Enter` of the loop variable that a loop's `Merge`, `Switch` or `Exit` belongs to.
+    fn enter_behind(&self, node: &NodeDef) -> Option<&'a NodeDef> {
+        match node {
+            _ if is(node, "Exit") => self.enter_behind(self.input(node, "Switch")?),
+            _ if is(node, "Switch") => self.input(node, "LoopCond").and(self.enter_behind(self.input(node, "Merge")?)),
+            _ if is(node, "Merge") => self.input(node, "NextIteration").and(self.input(node, "Enter")),
+            _ => None,
+        }
+    }
+
+    /// The names of all that `exits` need, as far back as the frame's `Enter`s.
+    fn members(&self, frame: &[u8], exits: &[&'a NodeDef]) -> BTreeSet<&'a str> {
+        let (mut members, mut pending) = (BTreeSet::new(), exits.to_vec());
+        while let Some(node) = pending.pop() {
+            if members.insert(node.name.as_str()) && !(is(node, "Enter") && frame_name(node) == frame) {
+                pending.extend(node.input.iter().filter_map(|input| self.by_name.get(producer_name(input))));
+            }
+        }
+        members
+    }
+
+    fn output(&self, node: &str, index: usize) -> String {
+        if self.by_port { format!("{node}:{index}") } else { format!("{node}:output:{index}") }
+    }
+
+    /// The `While` for a frame, and an `Identity` in place of each of its exits.
+    fn as_while(
+        &self,
+        frame: &[u8],
+        inside: &[&'a NodeDef],
+        exits: &[&'a NodeDef],
+        library: &Library,
+    ) -> Result<Vec<NodeDef>> {
+        let malformed = || error!(InvalidArgument, "it has no condition, or an Enter without an input");
+        let enters: Vec<_> =
+            inside.iter().copied().filter(|node| is(node, "Enter") && frame_name(node) == frame).collect();
+        let variable_of = |node: &NodeDef| {
+            let enter = self.enter_behind(node).unwrap_or(node);
+            enters.iter().position(|own| own.name == enter.name)
+        };
+        let argument = |index: usize| format!("__loop_variable_{index}");
+        let condition =
+            self.input(exits[0], "Switch").and_then(|switch| self.input(switch, "LoopCond")).ok_or_else(malformed)?;
+        let variables: FxHashMap<_, _> =
+            inside.iter().filter_map(|node| Some((node.name.as_str(), variable_of(node)?))).collect();
+        let mut next: Vec<_> = (0..enters.len()).map(argument).collect();
+        let mut plain = vec![condition];
+        for merge in inside.iter().filter(|node| is(node, "Merge")) {
+            if let Some((&index, iteration)) =
+                variables.get(merge.name.as_str()).zip(self.input(merge, "NextIteration"))
+            {
+                next[index] = self.output(&iteration.name, 0);
+                plain.push(iteration);
+            }
+        }
+        let rewired = |node: &&NodeDef| {
+            let rename = |input: &String| match variables.get(producer_name(input)) {
+                Some(&index) => format!("{}{}", if input.starts_with('^') { "^" } else { "" }, argument(index)),
+                None => input.clone(),
+            };
+            let input = node.input.iter().map(rename).collect();
+            if plain.iter().any(|own| own.name == node.name) {
+                identity(node, input)
+            } else {
+                NodeDef { input, ..(*node).clone() }
+            }
+        };
+        let node_def: Vec<_> =
+            inside.iter().filter(|node| !variables.contains_key(node.name.as_str())).map(rewired).collect();
+
+        let dtypes = enters
+            .iter()
+            .map(|enter| Attrs::from_proto(&enter.attr, &Attrs::default())?.get("T"))
+            .collect::<Result<Vec<DType>>>()?;
+        let mut attrs = Attrs::default().with("T", dtypes.clone());
+        for (role, results, result_dtypes) in
+            [("cond", vec![self.output(&condition.name, 0)], &[DType::Bool][..]), ("body", next, &dtypes)]
+        {
+            let args = |dtypes: &[DType], name: &dyn Fn(usize) -> String| {
+                let arg = |(index, &dtype)| ArgDef {
+                    name: name(index),
+                    ty: ArgType::Fixed(dtype),
+                    length: None,
+                    is_ref: false,
+                };
+                dtypes.iter().enumerate().map(arg).collect::<Vec<_>>()
+            };
+            let mut signature = OpSignature {
+                inputs: args(&dtypes, &argument),
+                outputs: args(result_dtypes, &|index| format!("result_{index}")),
+                ..OpSignature::default()
+            };
+            let mut function = FunctionDef {
+                ret: signature.outputs.iter().map(|arg| arg.name.clone()).zip(results).collect(),
+                attr: [(INPUTS_BY_PORT.to_owned(), Attr::Bool(self.by_port).to_proto())].into(),
+                signature: Some(signature.to_proto()),
+                node_def: node_def.clone(),
+                ..FunctionDef::default()
+            };
+            // Named by its content, so that linking the same loop again adds nothing.
+            let mut hasher = DefaultHasher::new();
+            function.encode_to_vec().hash(&mut hasher);
+            signature.name = format!("__loop_{role}_{:x}", hasher.finish());
+            function.signature = Some(signature.to_proto());
+            library.add(function)?;
+            attrs.set(role, FunctionRef::named(signature.name));
+        }
+
+        let name = format!("{}/__loop", condition.name);
+        let data = enters
+            .iter()
+            .map(|enter| enter.input.first().cloned().ok_or_else(malformed))
+            .collect::<Result<Vec<_>>>()?;
+        let input = data.into_iter().chain(enters.iter().flat_map(|enter| enter.input[1..].iter().cloned())).collect();
+        let results = exits.iter().map(|exit| identity(exit, vec![self.output(&name, variables[exit.name.as_str()])]));
+        let device = condition.device.clone();
+        Ok(results
+            .chain([NodeDef { name: name.clone(), op: "While".into(), input, device, attr: attrs.to_proto() }])
+            .collect())
+    }
+}
