@@ -38,7 +38,7 @@ fn loom(project: &Project) -> Result<()> {
 pub fn pytest(project: &Project, arguments: &[String]) -> Result<()> {
     let python = Environment::TensorFlow.python(project)?;
     // With `--tests`, Cargo picks the features that `cargo test` did, so one build serves both.
-    cmd!(project.shell, "cargo build --release --workspace --bins --tests").run()?;
+    cmd!(project.shell, "cargo build --release --workspace --bins --examples --tests").run()?;
     cmd!(project.shell, "{python} -m pytest {arguments...}").env("RINGSTEP", project.program()).run()?;
     Ok(())
 }

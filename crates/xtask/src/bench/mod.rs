@@ -1,5 +1,6 @@
 //! Benchmarks. A suite is one file with its own `Options` and `run`, and one variant of [`Suite`].
 
+mod all_reduce;
 mod eager;
 mod measure;
 mod report;
@@ -26,6 +27,8 @@ enum Suite {
     Train(train::Options),
     /// One small eager op, on one device and on a parallel device
     Eager(eager::Options),
+    /// All-reduce between threads, processes and over TCP
+    AllReduce(all_reduce::Options),
 }
 
 pub fn run(project: &Project, options: Options) -> Result<()> {
@@ -37,5 +40,6 @@ pub fn run(project: &Project, options: Options) -> Result<()> {
     match options.suite.unwrap_or(Suite::Train(options.train)) {
         Suite::Train(options) => train::run(project, &options),
         Suite::Eager(options) => eager::run(project, &options),
+        Suite::AllReduce(options) => all_reduce::run(project, &options),
     }
 }
