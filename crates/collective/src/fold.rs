@@ -10,6 +10,7 @@ use ringstep_tensor::{DType, Result, bail};
 use ringstep_threads::FlushDenormals;
 use smallvec::SmallVec;
 
+use crate::number::{Number, Stored};
 use crate::schedule::{Fields, Ring};
 use crate::{Finish, Merge, Reduction};
 
@@ -83,51 +84,59 @@ struct Job<'a> {
     divisor: Option<usize>,
 }
 
-fn kernel<T: Number>(merge: Merge) -> unsafe fn(&Job) {
+fn kernel<T: Stored>(merge: Merge) -> unsafe fn(&Job) {
     // Each closure has a type of its own, and so gets a loop of its own.
     // SAFETY: whoever calls the kernel vouches for the job's pointers.
     unsafe {
         match merge {
-            Merge::Add => |job| run(job, T::add),
-            Merge::Mul => |job| run(job, T::mul),
-            Merge::Min => |job| run(job, |own: T, other: T| if own.is_nan() || own < other { own } else { other }),
-            Merge::Max => |job| run(job, |own: T, other: T| if own.is_nan() || own > other { own } else { other }),
+            Merge::Add => |job| run::<T>(job, Number::plus),
+            Merge::Mul => |job| run::<T>(job, Number::times),
+            Merge::Min => |job| run::<T>(job, |own, other| if own.is_nan() || own < other { own } else { other }),
+            Merge::Max => |job| run::<T>(job, |own, other| if own.is_nan() || own > other { own } else { other }),
         }
     }
 }
 
 /// # Safety
 /// As for [`Reducer::reduce`].
-unsafe fn run<T: Number>(job: &Job, merge: impl Fn(T, T) -> T + Copy) {
+unsafe fn run<T: Stored>(job: &Job, merge: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy) {
     static LEVEL: LazyLock<Level> = LazyLock::new(Level::new);
     // SAFETY: the caller's promise.
     dispatch!(*LEVEL, _simd => unsafe {
-        let rest = blocks::<T, 32>(job, job.bytes.start, merge);
+        let rest = match size_of::<T>() {
+            2 => blocks::<T, 128>(job, job.bytes.start, merge),
+            4 => blocks::<T, 32>(job, job.bytes.start, merge),
+            _ => blocks::<T, 16>(job, job.bytes.start, merge),
+        };
+        let rest = blocks::<T, 8>(job, rest, merge);
         blocks::<T, 1>(job, rest, merge);
     });
 }
 
-/// Folds whole blocks of `LANES` elements, which stay in registers, from byte `at` on. Returns where they end.
+/// Folds whole blocks of `LANES` elements from byte `at` on, and returns where they end.
 ///
 /// # Safety
 /// As for [`Reducer::reduce`].
 #[inline(always)]
-unsafe fn blocks<T: Number, const LANES: usize>(job: &Job, mut at: usize, merge: impl Fn(T, T) -> T) -> usize {
+unsafe fn blocks<T: Stored, const LANES: usize>(
+    job: &Job,
+    mut at: usize,
+    merge: impl Fn(T::Wide, T::Wide) -> T::Wide,
+) -> usize {
     let &Job { sources, targets, bytes: Range { end, .. }, divisor } = job;
     while at + size_of::<[T; LANES]>() <= end {
         // SAFETY: the block lies within the job's bytes.
         let load = |source: *const u8| unsafe { source.add(at).cast::<[T; LANES]>().read_unaligned() };
         let mut folded = load(sources[0]);
         for &source in &sources[1..] {
-            let own = load(source);
+            let (own, mut merged) = (T::widen(load(source)), T::widen(folded));
             for lane in 0..LANES {
-                folded[lane] = merge(own[lane], folded[lane]);
+                merged[lane] = merge(own[lane], merged[lane]);
             }
+            folded = T::round(merged);
         }
         if let Some(divisor) = divisor {
-            for value in &mut folded {
-                *value = value.divided(divisor);
-            }
+            folded = T::round(Number::divided(T::widen(folded), T::from_count(divisor)));
         }
         for target in targets {
             // SAFETY: as above.
@@ -136,46 +145,4 @@ unsafe fn blocks<T: Number, const LANES: usize>(job: &Job, mut at: usize, merge:
         at += size_of::<[T; LANES]>();
     }
     at
-}
-
-/// Arithmetic that rounds to the type after every step.
-trait Number: Copy + PartialOrd {
-    fn add(self, other: Self) -> Self;
-    fn mul(self, other: Self) -> Self;
-    fn divided(self, count: usize) -> Self;
-
-    #[inline(always)]
-    fn is_nan(self) -> bool {
-        self.partial_cmp(&self).is_none()
-    }
-}
-
-macro_rules! numbers {
-    ($($type:ty: $add:expr, $mul:expr, $from_count:expr;)*) => {$(
-        impl Number for $type {
-            #[inline(always)]
-            fn add(self, other: Self) -> Self {
-                $add(self, other)
-            }
-
-            #[inline(always)]
-            fn mul(self, other: Self) -> Self {
-                $mul(self, other)
-            }
-
-            #[inline(always)]
-            fn divided(self, count: usize) -> Self {
-                self / $from_count(count)
-            }
-        }
-    )*};
-}
-
-numbers! {
-    f16: std::ops::Add::add, std::ops::Mul::mul, |count| f16::from_f32(count as f32);
-    bf16: std::ops::Add::add, std::ops::Mul::mul, |count| bf16::from_f32(count as f32);
-    f32: std::ops::Add::add, std::ops::Mul::mul, |count| count as f32;
-    f64: std::ops::Add::add, std::ops::Mul::mul, |count| count as f64;
-    i32: i32::wrapping_add, i32::wrapping_mul, |count| count as i32;
-    i64: i64::wrapping_add, i64::wrapping_mul, |count| count as i64;
 }

@@ -32,6 +32,7 @@ mod host;
 pub mod launch;
 mod link;
 mod linked;
+mod number;
 mod roster;
 mod route;
 pub mod schedule;

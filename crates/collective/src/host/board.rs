@@ -13,13 +13,13 @@ use crate::signature::Signature;
 use crate::wait::NAP;
 
 /// The most that a member can leave with its post.
-pub const MAIL_BYTES: usize = 16 << 10;
+pub const MAIL_BYTES: usize = 32 << 10;
 
-/// The size of each of a member's two trays.
+/// The size of each of a member's two trays: few steps for a tensor, yet well within the last cache.
 pub const TRAY_BYTES: usize = 512 << 10;
 
 /// Mail of this size shares a cache line with its post.
-const NOTE_WORDS: usize = 4;
+pub const NOTE_BYTES: usize = 32;
 
 const SIGNATURE_WORDS: usize = size_of::<Signature>() / 8;
 
@@ -40,10 +40,9 @@ pub struct Post {
     pub stamp: AtomicU64,
     pub key: AtomicU64,
     pub digest: AtomicU64,
-    pub note: [AtomicU64; NOTE_WORDS],
+    pub note: [AtomicU64; NOTE_BYTES / 8],
     /// Read only to explain a disagreement.
     signature: Apart<[AtomicU64; SIGNATURE_WORDS]>,
-    mail: Apart<[AtomicU64; MAIL_BYTES / 8]>,
 }
 
 impl Post {
@@ -58,14 +57,6 @@ impl Post {
     pub fn signature(&self) -> Signature {
         bytemuck::cast(self.signature.0.each_ref().map(|cell| cell.load(Ordering::Relaxed)))
     }
-
-    /// Where mail of this length goes.
-    #[inline]
-    pub fn mail(&self, len: usize) -> *mut u8 {
-        assert!(len <= MAIL_BYTES);
-        let words = if len <= 8 * NOTE_WORDS { self.note.as_ptr() } else { self.mail.0.as_ptr() };
-        words.cast_mut().cast()
-    }
 }
 
 /// One member's part of the board.
@@ -76,10 +67,17 @@ pub struct Seat {
     pub vacated: Apart<AtomicBool>,
     /// Used in turn, so that a member can post its next collective while others still read its last.
     pub posts: [Post; 2],
+    mailboxes: [[AtomicU64; MAIL_BYTES / 8]; 2],
     trays: [[AtomicU64; TRAY_BYTES / 8]; 2],
 }
 
 impl Seat {
+    #[inline]
+    pub fn mailbox(&self, round: usize, len: usize) -> *mut u8 {
+        assert!(len <= MAIL_BYTES);
+        self.mailboxes[round % 2].as_ptr().cast_mut().cast()
+    }
+
     /// Where a window of a tensor is put for other processes.
     pub fn tray(&self, window: usize) -> *mut u8 {
         self.trays[window % 2].as_ptr().cast_mut().cast()

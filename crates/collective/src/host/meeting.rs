@@ -58,6 +58,11 @@ impl Place {
         (0..self.size()).filter(move |&member| member != rank)
     }
 
+    #[inline]
+    pub fn round(&self) -> usize {
+        self.round as usize
+    }
+
     /// Our post for the next meeting, which nobody reads before then.
     #[inline]
     pub fn next_post(&self) -> &Post {

@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering;
 use std::{ptr, slice};
 
 pub use board::Board;
-use board::{MAIL_BYTES, TRAY_BYTES};
+use board::{MAIL_BYTES, NOTE_BYTES, TRAY_BYTES};
 use meeting::Blocked;
 pub use meeting::Place;
 use ringstep_tensor::Result;
@@ -27,12 +27,6 @@ use crate::schedule::{Fields, Pass};
 use crate::wait::{Attempt, Stuck};
 
 const CACHE_LINE: usize = 64;
-
-pub fn tune(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap())
-}
-static MAIL: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| tune("T_MAIL", 1024));
-static WINDOW: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| tune("T_WINDOW", 128 << 10));
 
 /// Gives each member's bytes of one window.
 type Sources<'a> = &'a dyn Fn(usize) -> &'a [u8];
@@ -107,7 +101,8 @@ impl Place {
         };
         if self.fits_mail(blocks * block) {
             self.meet_with_mail(input, blocks * block, attempt, &blocked)?;
-            visit(0..block, &|member| &self.mail(member, blocks * block)[wanted.clone()]);
+            let source = |member| if member == self.rank { input } else { self.mail(member, blocks * block) };
+            visit(0..block, &|member| &source(member)[wanted.clone()]);
             return Ok(());
         }
         if self.board.is_private {
@@ -115,7 +110,7 @@ impl Place {
             // SAFETY: inputs are only read, and their owners stay until the step is over.
             visit(0..block, &|member| unsafe { slice::from_raw_parts(self.buffer(member, wanted.clone()), block) });
         } else {
-            let width = self.piece_bytes(blocks);
+            let width = Self::piece_bytes(blocks);
             for (index, start) in (0..block).step_by(width).enumerate() {
                 let len = width.min(block - start);
                 for (slot, source) in input.chunks(block).enumerate() {
@@ -137,7 +132,7 @@ impl Place {
     /// windows are under way at a time.
     fn reduce_in_trays(&mut self, data: &mut [u8], reducer: &Reducer, attempt: &mut Attempt) -> Result<()> {
         let (len, size, rank, data) = (data.len(), self.size(), self.rank, data.as_mut_ptr());
-        let width = self.piece_bytes(size);
+        let width = Self::piece_bytes(size);
         let windows = len.div_ceil(width * size);
         let start_of = |window: usize| len.min(window * width * size);
         let part = |window: usize, member| share_of(start_of(window)..start_of(window + 1), member, size);
@@ -181,23 +176,45 @@ impl Place {
         self.await_step(attempt, blocked)
     }
 
+    /// Mail saves a wait, but each member reads all of it. These are the sizes at which the two even out on Zen 3.
     #[inline]
     fn fits_mail(&self, len: usize) -> bool {
-        len <= MAIL_BYTES.min(*MAIL)
+        len <= match self.size() {
+            2 if !self.board.is_private => MAIL_BYTES,
+            _ if self.is_crowded => 8 << 10,
+            _ => 2 << 10,
+        }
     }
 
     /// Meets with `bytes` as our mail, where the others expect mail of `len` bytes.
     #[inline]
     fn meet_with_mail(&mut self, bytes: &[u8], len: usize, attempt: &mut Attempt, blocked: Blocked) -> Result<()> {
-        // SAFETY: the mail has room for `len` bytes, and nobody reads it before the meeting.
-        unsafe { self.next_post().mail(len).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len().min(len)) };
-        self.meet(attempt, blocked)
+        // SAFETY: the mailbox has room for `len` bytes. Its last readers are done, and the next wait for the meeting.
+        unsafe {
+            self.mailbox(self.rank, self.round() + 1, len)
+                .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len().min(len))
+        };
+        self.meet(attempt, blocked)?;
+        self.others().for_each(|member| prefetch(self.mail(member, len)));
+        Ok(())
     }
 
     #[inline]
     fn mail(&self, member: usize, len: usize) -> &[u8] {
-        // SAFETY: the post stays as it is until our next meeting, which this borrow rules out.
-        unsafe { slice::from_raw_parts(self.post(member).mail(len), len) }
+        assert_ne!(member, self.rank, "our own mail may be overwritten already");
+        // SAFETY: others' mail stays as it is until we go to our next meeting, which this borrow rules out.
+        unsafe { slice::from_raw_parts(self.mailbox(member, self.round(), len), len) }
+    }
+
+    /// Where a member's mail for a round lies.
+    #[inline]
+    fn mailbox(&self, member: usize, round: usize, len: usize) -> *mut u8 {
+        match self.board.seats() {
+            seats if len <= NOTE_BYTES => seats[member].posts[round % 2].note.as_ptr().cast_mut().cast(),
+            // Each of two writes where it has just read, as those lines are in its own cache. That halves the time.
+            pair @ [_, _] => pair[(member + round) % 2].mailbox(0, len),
+            seats => seats[member].mailbox(round, len),
+        }
     }
 
     /// Meets, and lends `buffer` to the other threads until the step is over.
@@ -218,13 +235,25 @@ impl Place {
     }
 
     /// The size of each of `pieces` on a tray.
-    fn piece_bytes(&self, pieces: usize) -> usize {
-        let window = if self.is_crowded { TRAY_BYTES } else { *WINDOW };
-        (window / pieces).next_multiple_of(CACHE_LINE).min(TRAY_BYTES / pieces / CACHE_LINE * CACHE_LINE)
+    fn piece_bytes(pieces: usize) -> usize {
+        TRAY_BYTES / pieces / CACHE_LINE * CACHE_LINE
     }
 
     fn piece(&self, owner: usize, window: usize, slot: usize, width: usize) -> *mut u8 {
         self.board.seats()[owner].tray(window).wrapping_add(slot * width)
+    }
+}
+
+/// Asks for the first lines of `bytes` all at once, and not one after another as they are needed.
+#[inline]
+fn prefetch(bytes: &[u8]) {
+    const MOST_LINES: usize = 128;
+    for _line in bytes.chunks(CACHE_LINE).take(MOST_LINES) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a hint, and every x86-64 has SSE.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_line.as_ptr().cast())
+        };
     }
 }
 

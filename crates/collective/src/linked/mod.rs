@@ -18,8 +18,8 @@ use crate::route::Route;
 use crate::schedule::Ring;
 use crate::wait::Attempt;
 
-/// An exchange is used while a member sends no more than this in all.
-static EXCHANGE_BYTES: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| crate::host::tune("T_EX", 128 << 10));
+/// An exchange is used while a member sends no more than this in all. On loopback, the ring wins from about there.
+const EXCHANGE_BYTES: usize = 192 << 10;
 
 /// A member that comes later than this may find what others sent before they gave up, so it first asks for news.
 const LATE: Duration = Duration::from_millis(1);
@@ -122,7 +122,7 @@ impl Links {
     }
 
     fn is_small(&self, block: usize) -> bool {
-        block * self.peers.len() <= *EXCHANGE_BYTES
+        block * self.peers.len() <= EXCHANGE_BYTES
     }
 
     /// The block that each other member has for us, at its rank.

@@ -8,12 +8,12 @@ use std::ops::Range;
 use crate::route::Route;
 use crate::schedule::{Pass, Ring};
 
-/// Fields travel in segments, so that what arrives is merged and sent on while it is in cache.
-pub static SEGMENT_BYTES: std::sync::LazyLock<usize> =
-    std::sync::LazyLock::new(|| crate::host::tune("T_SEG", 256 << 10));
+/// Fields travel in segments, so that what arrives is merged and sent on while it is in cache. Smaller
+/// ones cost more in system calls and acknowledgements than they save.
+pub const SEGMENT_BYTES: usize = 1 << 20;
 
 /// How many segments of a field take each step together. More than one keeps a link busy during a merge.
-pub static SEGMENTS_IN_FLIGHT: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| crate::host::tune("T_FLY", 2));
+const SEGMENTS_IN_FLIGHT: usize = 2;
 
 #[derive(Clone, Debug)]
 pub struct Transfer {
@@ -61,10 +61,10 @@ impl Plan {
         let (size, ranks) = (ring.size(), ring.ranks(rank));
         let steps = (size - 1) * if reduces { 2 } else { 1 };
         let longest = (0..size * ranks.len()).map(|field| bytes_of(field).len()).max().unwrap_or(0);
-        let segments = longest.div_ceil(*SEGMENT_BYTES);
+        let segments = longest.div_ceil(SEGMENT_BYTES);
         let mut turn = 0;
-        for first in (0..segments).step_by(*SEGMENTS_IN_FLIGHT) {
-            let batch = first..segments.min(first + *SEGMENTS_IN_FLIGHT);
+        for first in (0..segments).step_by(SEGMENTS_IN_FLIGHT) {
+            let batch = first..segments.min(first + SEGMENTS_IN_FLIGHT);
             // What a lane receives in one step, it sends in the next.
             let lanes = batch.flat_map(|segment| (0..ranks.len()).map(move |subdivision| (segment, subdivision)));
             let mut lanes = Vec::from_iter(lanes.map(|(segment, subdivision)| (segment, subdivision, None)));
@@ -75,8 +75,8 @@ impl Plan {
                     let transfer = |distance: usize| {
                         let field = (ranks[*subdivision] + 2 * size - distance) % size * ranks.len() + *subdivision;
                         let (whole, hop) = (bytes_of(field), ring.hop(field, step));
-                        let start = whole.start + *segment * *SEGMENT_BYTES;
-                        let bytes = start..whole.end.min(start + *SEGMENT_BYTES);
+                        let start = whole.start + *segment * SEGMENT_BYTES;
+                        let bytes = start..whole.end.min(start + SEGMENT_BYTES);
                         let transfer = Transfer { field, pass: hop.pass, bytes, after: None, merge: None, turn };
                         (!transfer.bytes.is_empty()).then_some((hop, transfer))
                     };

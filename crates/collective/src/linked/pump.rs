@@ -141,7 +141,7 @@ impl Pump<'_> {
         }
         let payload = match next {
             Some(Transfer { merge: Some(_), bytes, .. }) => {
-                landing.resize(*SEGMENT_BYTES, 0);
+                landing.resize(SEGMENT_BYTES, 0);
                 &mut landing[received.bytes..bytes.len()]
             }
             Some(Transfer { bytes, .. }) => &mut self.output[bytes.clone()][received.bytes..],

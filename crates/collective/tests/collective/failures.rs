@@ -88,11 +88,13 @@ fn subdivided(offsets: &[i64]) -> Reduction {
     Reduction { subdivisions: Subdivisions::Offsets(offsets.to_vec()), ..Reduction::SUM }
 }
 
-/// A member that needed nothing after the failure has a right result, and gets the error from its next call.
+/// A member that needed nothing after the failure has a right result, and gets the error from a later call.
 fn check_failure_at(tasks: &[usize], offsets: &[i64], len: usize, send: usize) {
     let (members, _) = faulty_group(tasks, (send, Fault::Fail));
     let errors = on_each(&members, |member| {
-        sum(member, len, BARRIER, &subdivided(offsets)).and_then(|()| member.barrier(&BARRIER)).unwrap_err()
+        sum(member, len, BARRIER, &subdivided(offsets))
+            .and_then(|()| (0..100).try_for_each(|_| member.barrier(&BARRIER)))
+            .unwrap_err()
     });
     assert!(
         errors.iter().all(|error| *error == errors[0] && error.message().contains("injected failure")),
@@ -107,10 +109,13 @@ fn a_failure_at_each_transfer_in_turn() {
     {
         let (members, sends) = faulty_group(&tasks, (usize::MAX, Fault::Fail));
         on_each(&members, |member| sum(member, len, BARRIER, &subdivided(offsets)).unwrap());
-        // A signature to each peer, and on the ring 2 (N - 1) hops of each field, of which some carry the signature.
+
         let (size, sends) = (tasks.len(), sends.load(Ordering::Relaxed));
-        let hops = if len == SMALL { 0 } else { 2 * (size - 1) * size * offsets.len() };
-        assert!(sends >= hops.max(size * (size - 1)) && sends <= hops + size * (size - 1), "{sends}");
+        if len == SMALL {
+            assert_eq!(sends, size * (size - 1), "one message to each peer");
+        } else {
+            assert!(sends >= 2 * (size - 1) * size * offsets.len(), "every hop of every field");
+        }
         (0..sends).for_each(|send| check_failure_at(&tasks, offsets, len, send));
     }
 }

@@ -67,7 +67,7 @@ fn check<T: Value>(all: &[Vec<Group>], tasks: &[usize], offsets: &[i64], inputs:
         on_each(members, |member| {
             let case = format!("transport {transport}, tasks {tasks:?}, {call:?}, {reduction:?}");
             let mut data = inputs[member.rank()].clone();
-            if data.len() % tasks.len() == 0 {
+            if data.len().is_multiple_of(tasks.len()) {
                 let mut part = vec![0; expected.len() / tasks.len()];
                 member.reduce_scatter(cast_slice(&data), &mut part, &call, &reduction).unwrap();
                 assert!(part == expected[member.rank() * part.len()..][..part.len()], "reduce-scatter: {case}");
@@ -142,6 +142,13 @@ fn random_reductions_have_the_rings_bits() {
                 .for_each(|case| case(random, &all, &tasks));
         }
     }
+}
+
+#[test]
+fn fields_of_several_segments() {
+    let (random, tasks) = (&mut ChaCha8Rng::seed_from_u64(5), [0, 0, 1]);
+    let inputs = tasks.map(|_| Vec::from_iter((0..1_700_001).map(|_| random.random::<f64>())));
+    check(&groups(&tasks), &tasks, &[0, -2], &inputs, (Merge::Add, Finish::Div));
 }
 
 #[test]
