@@ -112,3 +112,18 @@ def test_tensorflow_runs_the_trained_model(program, workload, name):
     expected = tf.saved_model.load(str(trained)).signatures["serving_default"](**subject.inputs)["output"].numpy()
     assert_same_outputs(program.run(trained, subject.inputs)["output"], expected)
     assert (expected != subject.keras_outputs()).any()
+
+
+@each_mode
+def test_a_launch_trains_as_one_process_does(program, workload, name, mode):
+    subject = workload(name)
+    recipe = replace(ONE_STEP, rows=rows_clear_of_kinks(subject, 8)) if name == "resnet" else ONE_STEP
+    assert_same_training(subject.by_ringstep(program.launched(3), recipe, mode), subject.by_keras(recipe))
+    ours = subject.by_ringstep(program.launched(3), SHORT_LAST_BATCH, mode, replicas=2)
+    assert_same_losses(ours, subject.by_keras(SHORT_LAST_BATCH))
+
+
+def test_a_launch_keeps_to_the_losses_and_outputs_of_one_process(program, workload, name):
+    subject, recipe, job = workload(name), TWENTY_STEPS["adam"], program.launched(3)
+    assert_same_losses(subject.by_ringstep(job, recipe), subject.by_keras(recipe), loss_tolerance(name))
+    assert_same_outputs(job.run(subject.exported, subject.inputs, batch_size=13)["output"], subject.keras_outputs())

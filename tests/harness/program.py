@@ -27,11 +27,15 @@ def contents(folder):
 class Program:
     """Runs in `folder`, which belongs to one test."""
 
-    def __init__(self, path, folder):
-        self.path, self.folder = path, folder
+    def __init__(self, path, folder, prefix=()):
+        self.path, self.folder, self.prefix = path, folder, prefix
+
+    def launched(self, processes):
+        """The same program, run as a job of several processes."""
+        return Program(self.path, self.folder, ("launch", "-n", str(processes), "--"))
 
     def command(self, *arguments, **options):
-        return [str(self.path), *map(str, arguments), *flags(options)]
+        return [str(self.path), *self.prefix, *map(str, arguments), *flags(options)]
 
     def exits(self, code, *arguments, **options):
         command = self.command(*arguments, **options)

@@ -33,6 +33,7 @@ impl Compute {
         options.replicas = self.replicas.map(Into::into);
         options.threads = self.threads.map(Into::into);
         options.device = self.device;
+        options.join_launch = true;
         Model::load_with(&self.model, &options)
     }
 

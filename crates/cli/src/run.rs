@@ -72,6 +72,9 @@ impl Run {
         let mut options = RunOptions::default();
         options.batch_size = self.batch_size.map(Into::into);
         let outputs = signature.run(&data, &options)?;
+        if model.rank() > 0 {
+            return Ok(());
+        }
         self.compute.explain(|| signature.plans())?;
         match &self.output {
             Some(output) => ringstep::write_arrays(output, &outputs),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::error::ErrorKind;
 use clap::{ArgGroup, Args};
-use ringstep::{Code, Error, Loss, Optimizer, Result, SaveOptions, TrainOptions};
+use ringstep::{Code, Error, Loss, Model, Optimizer, Result, SaveOptions, TrainOptions};
 
 use crate::arguments::{Compute, Prediction, Reading, loss_help};
 use crate::console;
@@ -112,21 +112,30 @@ impl Train {
         options
     }
 
+    fn check_output(&self, model: &Model, saving: &SaveOptions) -> Result<()> {
+        let inputs: Vec<_> = [model.path(), &self.data].into_iter().chain(self.validation.as_deref()).collect();
+        ringstep::check_output(&self.output, &inputs)?;
+        model.check_save(&self.output, saving).map_err(|error| match error.code() {
+            Code::AlreadyExists => Error::new(error.code(), format!("{error} (--overwrite)")),
+            _ => error,
+        })
+    }
+
     pub fn execute(self) -> Result<()> {
         let options = self.options();
         let mut saving = SaveOptions::default();
         saving.overwrite = self.overwrite;
         let model = self.compute.load()?;
         let mut trainer = model.trainer(&options)?;
-        let inputs: Vec<_> = [model.path(), &self.data].into_iter().chain(self.validation.as_deref()).collect();
-        ringstep::check_output(&self.output, &inputs)?;
-        model.check_save(&self.output, &saving).map_err(|error| match error.code() {
-            Code::AlreadyExists => Error::new(error.code(), format!("{error} (--overwrite)")),
-            _ => error,
-        })?;
+        if model.rank() == 0 {
+            self.check_output(&model, &saving)?;
+        }
 
         let data = self.reading.read(&self.data)?;
         let validation = self.validation.as_deref().map(|path| self.reading.read_another(path)).transpose()?;
+        if model.rank() > 0 {
+            return trainer.fit(&data, validation.as_ref(), &mut ()).map(drop);
+        }
         let mut progress = Progress::new(options.epochs, self.json);
         let outcome = trainer.fit(&data, validation.as_ref(), &mut progress);
         let printed = progress.finish();

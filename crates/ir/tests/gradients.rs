@@ -3,7 +3,7 @@
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use ringstep_ir::{
-    BinaryOp, Builder, Conv, ConvPass, Expr, Indexing, Marker, Pool, PoolPass, Prim, Span, Type, UnaryOp, Window,
+    BinaryOp, Builder, Conv, ConvPass, Expr, Indexing, Loop, Marker, Pool, PoolPass, Prim, Span, Type, UnaryOp, Window,
     gradients,
 };
 use ringstep_tensor::{DType, Result, Shape, Tensor};
@@ -163,6 +163,17 @@ fn matrix_products() {
     for shapes in [[&[2, 3][..], &[3, 4]], [&[2, 2, 3], &[3, 2]], [&[2, 3], &[2, 3, 2]], [&[2, 1, 2, 3], &[2, 3, 1]]] {
         check(shapes, &inputs(&shapes), &|x| x[0].dot(x[1]));
     }
+}
+
+#[test]
+fn loops() {
+    check("a recurrence", &inputs(&[&[2, 3], &[3, 3], &[3]]), &|x| {
+        let mut steps = Loop::open(x[0].builder(), 4);
+        let (state, total) = (steps.carry(x[0]), steps.carry(x[2]));
+        let next = (state.dot(x[1])? + x[2] * steps.index().cast(x[2].dtype())).tanh();
+        let (last, stacked) = steps.close(&[next, total * next.sum(&[0])?.reshape([3])?], &[state * next])?;
+        Ok(last[0] * last[1] + stacked[0])
+    });
 }
 
 fn window(size: &[usize], strides: &[usize], dilations: &[usize], padding: &[[usize; 2]]) -> Window {

@@ -81,5 +81,9 @@ struct EagerManual;
 struct SessionsManual;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/functions.md")]
+struct FunctionsManual;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../../docs/replicate.md")]
 struct ReplicateManual;

@@ -37,6 +37,10 @@ pub struct ContextOptions {
     pub collective_timeout: Option<Duration>,
     /// How long an infeed or outfeed op waits for its queue before it fails; by default until it is cancelled.
     pub queue_timeout: Option<Duration>,
+    /// Whether to share each function's batch with the other processes of the launch that started this one, if any.
+    /// All must have the same functions, variables and data, and make the same calls in the same order. Each gets
+    /// every result in full, and by default an equal part of the cores.
+    pub join_launch: bool,
 }
 
 /// Devices, functions and a budget of threads. A clone is another handle to the same ones.
@@ -72,7 +76,7 @@ impl Context {
         let system = System::new(count);
         Ok(Self(Arc::new(Shared {
             library: Library::default(),
-            budget: Budget::new(options.replicas, options.threads)?,
+            budget: Budget::new(options)?,
             cpus: system.devices(),
             executors: Executors::new(options.asynchronous),
             kernels: Kernels::default(),

@@ -61,6 +61,9 @@ pub struct LoadOptions {
     pub threads: Option<usize>,
     /// The kind of hardware.
     pub device: DeviceKind,
+    /// Whether to share each batch with the other processes of the launch that started this one, if any. All must
+    /// load the same model, and make the same calls on the same data. Each gets every result in full.
+    pub join_launch: bool,
 }
 
 /// How a model is saved.
@@ -103,7 +106,8 @@ impl Model {
         ensure!(options.replicas != Some(0) && options.threads != Some(0), "replicas and threads must be at least 1");
         let file = ModelFile::open(path)?;
         let mut budget = ContextOptions::default();
-        (budget.replicas, budget.threads) = (options.replicas, options.threads);
+        (budget.replicas, budget.threads, budget.join_launch) =
+            (options.replicas, options.threads, options.join_launch);
         (budget.cpu_devices, budget.queue_timeout) = (Some(cpus_needed(file.graph())), Some(QUEUE_TIMEOUT));
         let context = crate::Context::new(&budget)?;
         context.library().add_all(file.graph()).context(|| path.display())?;
@@ -122,6 +126,11 @@ impl Model {
     /// The SavedModel's folder, or the frozen graph's file.
     pub fn path(&self) -> &Path {
         &self.0.path
+    }
+
+    /// This process's index in the launch that the model joined, or 0. Only rank 0 need print or save.
+    pub fn rank(&self) -> usize {
+        self.0.context.rank()
     }
 
     /// The name and current value of each variable, in the model's order. Later training leaves these values alone.

@@ -1,14 +1,14 @@
 //! The thread budget, and how many replicas a graph gets.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
-use ringstep_collective::Group;
+use ringstep_collective::{Group, Transport};
 use ringstep_cpu::{Isa, Settings, Threads};
 use ringstep_ir::{Graph, Prim};
 use ringstep_tensor::{Result, ensure};
 
-use crate::Context;
+use crate::{Context, ContextOptions};
 
 /// The most replicas, and the most threads, in one process.
 const LIMIT: usize = 1024;
@@ -23,24 +23,30 @@ pub(crate) struct Budget {
     pub settings: Settings,
     threads: Mutex<Threads>,
     /// This process's index among those that share each batch, and their number.
-    processes: OnceLock<(usize, usize)>,
+    pub processes: (usize, usize),
 }
 
 impl Budget {
     /// Without `threads`, every usable core is used. Without `replicas`, each graph gets as many as suit its batch.
     ///
     /// No thread starts before there is work for it. `RINGSTEP_PROFILE=1` has every kernel timed.
-    pub fn new(replicas: Option<usize>, threads: Option<usize>) -> Result<Self> {
+    pub fn new(&ContextOptions { replicas, threads, join_launch, .. }: &ContextOptions) -> Result<Self> {
         for (name, count) in [("replicas", replicas), ("threads", threads)] {
             ensure!(
                 count.is_none_or(|count| (1..=LIMIT).contains(&count)),
                 "the number of {name} must be from 1 to {LIMIT}"
             );
         }
-        let threads = threads.unwrap_or_else(ringstep_threads::usable_cores);
+        let group = if join_launch { Group::of_launch(Transport::Auto)? } else { None };
+        let processes = group.as_ref().map_or((0, 1), |group| (group.rank(), group.size()));
+        let threads = threads.unwrap_or_else(|| (ringstep_threads::usable_cores() / processes.1).max(1));
         let profile = std::env::var_os("RINGSTEP_PROFILE").is_some_and(|value| value == "1");
         let settings = Settings { isa: Isa::best(), threads, profile };
-        Ok(Self { requested: replicas, settings, threads: Threads::new(threads).into(), processes: OnceLock::new() })
+        let mut threads = Threads::new(threads);
+        if let Some(group) = group {
+            threads.connect(Arc::new(group));
+        }
+        Ok(Self { requested: replicas, settings, threads: threads.into(), processes })
     }
 
     /// The size of the thread budget.
@@ -48,15 +54,10 @@ impl Budget {
         self.settings.threads
     }
 
-    /// This process's index among those that share each batch, and their number.
-    pub fn processes(&self) -> (usize, usize) {
-        self.processes.get().copied().unwrap_or((0, 1))
-    }
-
     /// How many replicas of this process share a graph over a batch of this size.
     pub fn count_for(&self, graph: &Graph, batch: usize, requested: Option<usize>) -> usize {
         requested.or(self.requested).unwrap_or_else(|| {
-            let most = ((batch / EXAMPLES_PER_REPLICA).min(work(graph) / WORK_PER_REPLICA) / self.processes().1).max(1);
+            let most = ((batch / EXAMPLES_PER_REPLICA).min(work(graph) / WORK_PER_REPLICA) / self.processes.1).max(1);
             // The threads left over split the kernels, so every replica must get the same number.
             (1..=most.min(self.threads())).rfind(|count| self.threads().is_multiple_of(*count)).unwrap_or(1)
         })
@@ -66,23 +67,16 @@ impl Budget {
     pub fn with_threads<T>(&self, work: impl FnOnce(&mut Threads) -> T) -> T {
         match self.threads.try_lock() {
             Some(mut threads) => work(&mut threads),
-            None if self.processes.get().is_some() => work(&mut self.threads.lock()),
+            None if self.processes.1 > 1 => work(&mut self.threads.lock()),
             None => work(&mut Threads::new(1)),
         }
     }
 }
 
 impl Context {
-    /// Shares the batch of every function that is compiled from now on with the other members of `group`.
-    ///
-    /// Each member is a process with the same functions, variables, data and number of replicas, and all make the
-    /// same calls in the same order. Each gets every result in full.
-    pub fn share_batches_with(&self, group: Arc<Group>) {
-        let Budget { processes, threads, .. } = &self.0.budget;
-        processes.get_or_init(|| {
-            threads.lock().connect(group.clone());
-            (group.rank(), group.size())
-        });
+    /// This process's index among those that share each batch. It is 0 unless the context joined a launch.
+    pub fn rank(&self) -> usize {
+        self.0.budget.processes.0
     }
 }
 

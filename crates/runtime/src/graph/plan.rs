@@ -96,7 +96,7 @@ impl Plan {
         let (batch, batched) = find_batch(region).unwrap_or_default();
         let count = if batch > 1 { budget.count_for(graph, batch, replicas) } else { 1 };
         // A failure ends the processes' group, so a plan that is expected to fail now and then runs whole on each.
-        let (process, processes) = if batch > 1 && !region.is_speculative { budget.processes() } else { (0, 1) };
+        let (process, processes) = if batch > 1 && !region.is_speculative { budget.processes } else { (0, 1) };
         let (mut graphs, mut fallback_gathers): (Vec<Graph>, _) = (Vec::new(), 0);
         for replica in (0..count).filter(|_| count * processes > 1) {
             let partitioned =
