@@ -2,7 +2,7 @@
 
 import itertools
 import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -44,24 +44,21 @@ def _member(raw, op, rank, x, attrs):
 
 
 def _run_members(op, inputs, attrs):
-    """A graph with every member's op, and its results. TensorFlow's communicators only work in functions."""
+    """A graph with every member's op, and what the members get when each runs its op eagerly on a thread."""
     import tensorflow as tf
 
-    key = next(KEYS)
+    attrs = {"group_size": len(inputs), "key": next(KEYS), **attrs}
 
-    def everyone(*parts):
-        results = []
-        for rank, x in enumerate(parts):
-            with tf.device(f"/cpu:{rank}"):
-                results.append(_member(tf.raw_ops, op, rank, x, {"group_size": len(parts), "key": key, **attrs}))
-        return results
+    def member(rank, x):
+        with tf.device(f"/cpu:{rank}"):
+            return tf.identity(_member(tf.raw_ops, op, rank, tf.identity(x), dict(attrs)), f"y{rank}")
 
     with tf.Graph().as_default() as graph:
-        parts = [tf.compat.v1.placeholder(value.dtype, value.shape, name) for name, value in inputs.items()]
-        for rank, result in enumerate(everyone(*parts)):
-            tf.identity(result, f"y{rank}")
-    expected = tf.function(everyone, autograph=False)(*map(tf.constant, inputs.values()))
-    return graph.as_graph_def().SerializeToString(), [result.numpy() for result in expected]
+        for rank, (name, value) in enumerate(inputs.items()):
+            member(rank, tf.compat.v1.placeholder(value.dtype, value.shape, name))
+    with ThreadPoolExecutor(len(inputs)) as threads:
+        expected = [result.numpy() for result in threads.map(member, itertools.count(), inputs.values())]
+    return graph.as_graph_def().SerializeToString(), expected
 
 
 def check(program, graph, inputs, expected):
@@ -92,8 +89,8 @@ CASES = [
     ("CollectiveReduceV3", 3, (301,), np.float32, {"reduction": "Add", "ranks": [1, 2, 0]}),
     ("CollectiveGather", 3, (2, 5), np.int64, {"shape": [2, 5]}),
     ("CollectiveGatherV2", 4, (3,), np.float16, {}),
-    ("CollectiveAllToAllV2", 3, (6, 2), np.float32, {}),
-    ("CollectiveAllToAllV3", 3, (6, 2), np.int32, {"ranks": [1, 2, 0]}),
+    ("CollectiveAllToAllV2", 3, (3, 4), np.float32, {}),
+    ("CollectiveAllToAllV3", 3, (3, 4), np.int32, {"ranks": [1, 2, 0]}),
     ("Bcast", 3, (4, 2), np.float64, {}),
     ("BcastV2", 4, (5,), np.float32, {}),
 ]
