@@ -170,6 +170,28 @@ def test_a_dequeue_that_nobody_feeds_is_an_error(graph, program):
     program.refuses("run", "graph.pb", input=inputs, fetch="output_0_shard_0", naming=["InfeedDequeue", "`send`"])
 
 
+def test_a_dequeue_that_is_fed_too_little_times_out(graph, program, monkeypatch):
+    tpu_ops.infeed_enqueue(v1.placeholder(tf.float32, [], "x"), device_ordinal=0)
+    v1.tpu.replicate(lambda: tpu_ops.infeed_dequeue(tf.float32, []), [[], []])
+    (program.folder / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    monkeypatch.setenv("RINGSTEP_TIMEOUT_SECONDS", "0.5")
+    program.refuses("run", "graph.pb", input=program.npz("in.npz", x=np.float32(1)), naming=["replica 1: .*Dequeue"])
+
+
+def test_replicas_with_a_conditional_inside_a_loop_of_the_host(control_flow, graph, program):
+    def replica(x):
+        return x + v1.tpu.cross_replica_sum(tf.cond(x > 0, lambda: x * 2, lambda: x - 1))
+
+    def body(step, x):
+        return step + 1, tf.stack(tf.nest.flatten(v1.tpu.replicate(replica, [[x[0]], [x[1]]])))
+
+    tf.identity(tf.while_loop(lambda step, _: step < 3, body, [0, v1.placeholder(tf.float32, [2], "x")])[1], "y")
+    expected = start = np.float32([3, -4])
+    for _ in range(3):
+        expected = expected + np.where(expected > 0, expected * 2, expected - 1).sum()
+    np.testing.assert_array_equal(run(program, graph, {"x": start}, "y")["y"], expected)
+
+
 @pytest.mark.parametrize("name", ["edges", "infeed"])
 def test_tensorflow_imports_a_rewritten_graph_and_we_run_what_it_exports(name, graph, program):
     tf.import_graph_def(v1.GraphDef.FromString((REWRITTEN / f"{name}.pb").read_bytes()), name="")

@@ -154,7 +154,7 @@ impl Library {
     }
 
     /// The op types of these nodes, and of the functions that they may call.
-    fn ops_under<'a>(&self, nodes: impl Iterator<Item = &'a NodeDef>) -> Result<BTreeSet<String>> {
+    pub(crate) fn ops_under<'a>(&self, nodes: impl Iterator<Item = &'a NodeDef>) -> Result<BTreeSet<String>> {
         let (mut ops, mut seen) = (BTreeSet::new(), FxHashSet::default());
         let mut visit = |node: &NodeDef, pending: &mut Vec<Arc<FunctionDef>>| {
             ops.extend((!ops.contains(&node.op)).then(|| node.op.clone()));

@@ -5,7 +5,7 @@ use std::alloc::System;
 use std::fs;
 use std::time::Duration;
 
-use ringstep::{Context, DType, Executor, ParallelDevice, ResourceVariable, Tensor};
+use ringstep::{Context, DType, Executor, GraphBuilder, ParallelDevice, ResourceVariable, Tensor};
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
 #[global_allocator]
@@ -61,6 +61,21 @@ fn gather_alone(context: &Context, key: i32) -> isize {
     live_bytes()
 }
 
+fn assert_reduces_in_place(context: &Context) {
+    let body = GraphBuilder::new().node("own", "Neg", &["x"]);
+    let body = body.node("sum", "CollectiveReduceV2", &["own:y:0", "one", "one", "one"]);
+    let body = body.attr("merge_op", "Add").attr("final_op", "Id");
+    let function = body.function("Total(x: float32, one: int32) -> (y: float32)", &["sum:data:0"]);
+    context.add_function(function.unwrap()).unwrap();
+    let (x, one) = (context.tensor(Tensor::zeros(DType::F32, [1 << 20]).unwrap()), context.tensor(1));
+    let allocated = [(); 2].map(|()| {
+        let before = ALLOCATOR.stats().bytes_allocated;
+        context.op("Total").input(&x).input(&one).run().unwrap();
+        ALLOCATOR.stats().bytes_allocated - before
+    });
+    assert!(allocated[1] < 5 << 20, "reducing 4 MiB allocated {} bytes", allocated[1]);
+}
+
 #[test]
 fn nothing_spins_and_nothing_leaks() {
     let harness = other_threads().len();
@@ -85,6 +100,7 @@ fn nothing_spins_and_nothing_leaks() {
     let peak_over = |keys: std::ops::Range<i32>| keys.map(|key| gather_alone(&context, key)).max().unwrap();
     let (early, late) = (peak_over(0..10_000), peak_over(10_000..50_000));
     assert!(late - early < 40_000, "40,000 instance keys raised the peak from {early} to {late} bytes");
+    assert_reduces_in_place(&context);
     drop(context);
     settle(harness);
     assert!(live_bytes() < 1 << 20, "{} bytes outlive their context", live_bytes());

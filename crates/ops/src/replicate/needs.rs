@@ -1,12 +1,11 @@
 //! What a graph needs from the context that runs it.
 
-use ringstep_format::proto::attr_value::Value;
 use ringstep_format::proto::{GraphDef, NodeDef};
-use ringstep_tensor::DeviceName;
+use ringstep_tensor::{DeviceName, Result};
 use rustc_hash::FxHashSet;
 
 use super::{MAX_DEVICES, METADATA, ordinals};
-use crate::{Attr, Attrs, Library, Program};
+use crate::{Attr, Attrs, Instruction, Library, OpDef, Program};
 
 /// How many device ordinals the clusters among these nodes use. One that is malformed fails when it is linked.
 pub fn ordinals_needed<'a>(nodes: impl IntoIterator<Item = &'a NodeDef>) -> usize {
@@ -27,33 +26,15 @@ pub fn cpus_needed(graph: &GraphDef) -> usize {
 }
 
 /// The op with which a program, or a function that it calls, dequeues from a feed that it never enqueues to.
-pub fn unfed_dequeue(library: &Library, program: &Program) -> Option<String> {
-    let (mut names, mut pending) = (FxHashSet::default(), Vec::new());
-    for instruction in program.instructions() {
-        pending.extend(instruction.op().map(|op| op.name().to_owned()));
-        for (_, attr) in instruction.attrs.iter() {
-            for item in if let Attr::List(items) = attr { items } else { std::slice::from_ref(attr) } {
-                pending.extend(if let Attr::Function(function) = item { Some(function.name.clone()) } else { None });
-            }
-        }
-    }
-    while let Some(name) = pending.pop() {
-        let Some(function) = library.find(&name).filter(|_| !names.contains(&name)) else {
-            names.insert(name);
-            continue;
-        };
-        names.insert(name);
-        for node in &function.node_def {
-            let called = node.attr.values().flat_map(|attr| match &attr.value {
-                Some(Value::Func(function)) => std::slice::from_ref(function),
-                Some(Value::List(list)) => &list.func,
-                _ => &[],
-            });
-            pending.extend(called.map(|function| &function.name).chain([&node.op]).cloned());
-        }
-    }
-    names.retain(|name| library.find(name).is_none());
-    let find = |feed: &str, side: &str| names.iter().filter(|name| name.starts_with(&format!("{feed}{side}"))).min();
-    let unfed = |feed| find(feed, "Dequeue").filter(|_| find(feed, "Enqueue").is_none());
-    unfed("Infeed").or_else(|| unfed("Outfeed")).cloned()
+pub fn unfed_dequeue(library: &Library, program: &Program) -> Result<Option<String>> {
+    let node = |instruction: &Instruction| {
+        let calls = instruction.attrs.iter().filter(|(_, attr)| matches!(attr, Attr::Function(_) | Attr::List(_)));
+        let attr = calls.map(|(name, attr)| (name.into(), attr.to_proto())).collect();
+        Some(NodeDef { op: instruction.op()?.name().into(), attr, ..NodeDef::default() })
+    };
+    let nodes: Vec<_> = program.instructions().iter().filter_map(node).collect();
+    let ops = library.ops_under(nodes.iter())?;
+    let find = |prefix: String| ops.iter().find(|op| op.starts_with(&prefix) && OpDef::find(op).is_some());
+    let unfed = |feed| find(format!("{feed}Dequeue")).filter(|_| find(format!("{feed}Enqueue")).is_none());
+    Ok(unfed("Infeed").or_else(|| unfed("Outfeed")).cloned())
 }

@@ -9,7 +9,7 @@ use ringstep_tensor::{DType, Result, bail, ensure, error};
 use rustc_hash::FxHashMap;
 
 use crate::edges::{data_inputs, needs_first, producer};
-use crate::{Attr, Attrs, Endpoint, Library, OpDef};
+use crate::{Attr, Attrs, Endpoint, FunctionRef, Library, OpDef};
 
 /// Before this graph version, a placeholder's shape with no axes also stood for an unknown one.
 const FIRST_VERSION_WITH_SCALARS: i32 = 22;
@@ -118,6 +118,10 @@ impl TypedGraph {
         for function in more.library.iter().flat_map(|stored| &stored.function) {
             let name = function.signature.as_ref().map_or("", |signature| &signature.name);
             ensure!(library.find(name).is_none_or(|held| *held == *function), "another function is named {name}");
+        }
+        for pair in more.library.iter().flat_map(|stored| &stored.gradient) {
+            let (name, held) = (&pair.function_name, library.gradient_of(&FunctionRef::named(&pair.function_name)));
+            ensure!(held.is_none_or(|held| held.name == pair.gradient_func), "{name} has another gradient");
         }
         Ok(())
     }

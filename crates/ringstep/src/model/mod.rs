@@ -11,9 +11,9 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
+use ringstep_collective::Patience;
 use ringstep_format::ModelFile;
 use ringstep_ops::replicate::cpus_needed;
 use ringstep_ops::{Program, Variable};
@@ -25,9 +25,6 @@ pub use self::info::{ModelInfo, SignatureInfo, TensorInfo, VariableInfo};
 pub(crate) use self::names::{InputColumns, Names, Target};
 use self::signature::Callable;
 pub use self::signature::{RunOptions, Signature};
-
-/// How long a model waits for its infeed or outfeed. Its calls cannot be cancelled, so their waits must end.
-const QUEUE_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The kind of hardware that computes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -108,7 +105,9 @@ impl Model {
         let mut budget = ContextOptions::default();
         (budget.replicas, budget.threads, budget.join_launch) =
             (options.replicas, options.threads, options.join_launch);
-        (budget.cpu_devices, budget.queue_timeout) = (Some(cpus_needed(file.graph())), Some(QUEUE_TIMEOUT));
+        budget.cpu_devices = Some(cpus_needed(file.graph()));
+        // A model's calls cannot be cancelled, so their waits must end by themselves.
+        budget.queue_timeout = Some(Patience::from_environment()?.fail_after);
         let context = crate::Context::new(&budget)?;
         context.library().add_all(file.graph()).context(|| path.display())?;
         let handles = file.variables().iter().map(|saved| Variable::handle_to(&saved.name, saved.value.clone()));

@@ -123,7 +123,7 @@ impl Signature {
 
     /// Fails if it dequeues from an infeed or outfeed that it never enqueues to, so that only another call could.
     pub fn check_self_contained(&self) -> Result<()> {
-        let Some(op) = unfed_dequeue(self.model.0.context.library(), &self.callable.entry.program) else {
+        let Some(op) = unfed_dequeue(self.model.0.context.library(), &self.callable.entry.program)? else {
             return Ok(());
         };
         let (title, feeders) = (&self.callable.entry.title, listed(self.model.infeed_nodes()));

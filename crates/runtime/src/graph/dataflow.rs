@@ -79,7 +79,7 @@ pub(super) fn run(runner: &Runner, scope: &Scope, frame: &mut Frame) -> Result<(
             {
                 let (instruction, report) = (&instructions[positions.start], report.clone());
                 let inputs = frame.inputs_of(instruction);
-                let wait = move || report.send((index, host::catching(|| host::run(scope, instruction, &inputs)))).ok();
+                let wait = move || report.send((index, host::catching(|| host::run(scope, instruction, inputs)))).ok();
                 host::thread("wait")
                     .spawn_scoped(threads, wait)
                     .map_err(|cause| error!(ResourceExhausted, "cannot start a thread: {cause}"))?;

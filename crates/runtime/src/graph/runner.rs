@@ -101,9 +101,13 @@ impl Runner {
         Ok(())
     }
 
+    /// Replicas always do, since they pair their exchanges, and take their infeed, in the order of the program.
+    fn runs_in_order(&self, scope: &Scope) -> bool {
+        self.program.segments().is_empty() || scope.replica.is_some()
+    }
+
     fn run(&self, scope: &Scope, frame: &mut Frame) -> Result<()> {
-        // Replicas pair their exchanges, and take their infeed, in the order of the program.
-        if !self.program.segments().is_empty() && scope.replica.is_none() {
+        if !self.runs_in_order(scope) {
             return dataflow::run(self, scope, frame);
         }
         let (mut position, end) = (0, self.program.instructions().len());
@@ -162,7 +166,12 @@ impl Runner {
     fn run_on_host(&self, scope: &Scope, position: usize, frame: &mut Frame) -> Result<()> {
         let instruction = &self.program.instructions()[position];
         if is_run_by_runtime(instruction) {
-            let outputs = host::run(scope, instruction, &frame.inputs_of(instruction))?;
+            let inputs = frame.inputs_of(instruction);
+            // An input that nothing else holds can be reduced in place.
+            for &slot in instruction.inputs.iter().filter(|_| self.runs_in_order(scope)) {
+                frame.slots[slot].take_if(|_| !self.program.is_needed_from(slot, position + 1));
+            }
+            let outputs = host::run(scope, instruction, inputs)?;
             frame.fill_outputs(&self.program, instruction, outputs);
             return Ok(());
         }

@@ -38,12 +38,12 @@ impl Resources {
 }
 
 /// Runs an instruction that has no lowering.
-pub(crate) fn run(scope: &Scope, instruction: &Instruction, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+pub(crate) fn run(scope: &Scope, instruction: &Instruction, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
     let (name, attrs) = (instruction.op().map_or("", OpDef::name), &*instruction.attrs);
     let device = scope.device_of(&instruction.site);
     let scope = &Scope { device: &device, ..*scope };
     // A called function's errors name their own nodes, however deep the calls go.
-    if let Some(outputs) = calls::run(scope, name, attrs, inputs) {
+    if let Some(outputs) = calls::run(scope, name, attrs, &inputs) {
         return outputs;
     }
     let run = || match (name, device.resources()) {
@@ -55,7 +55,7 @@ pub(crate) fn run(scope: &Scope, instruction: &Instruction, inputs: &[Tensor]) -
             scope.context.0.system.shut_down();
             Ok(Vec::new())
         }
-        ("_Replicate", _) => replicas::run(scope, attrs, inputs),
+        ("_Replicate", _) => replicas::run(scope, attrs, &inputs),
         ("XlaReplicaId", _) => Ok(vec![Tensor::scalar(Replica::of(scope)?.index as i32)]),
         ("CrossReplicaSum" | "AllToAll" | "CollectivePermute", _) => {
             cross_replica::run(scope, name, attrs, variables::read_references(instruction, inputs)?)
@@ -66,7 +66,7 @@ pub(crate) fn run(scope: &Scope, instruction: &Instruction, inputs: &[Tensor]) -
         _ if name.starts_with("Infeed") || name.starts_with("Outfeed") => {
             feeds::run(scope, name, instruction, variables::read_references(instruction, inputs)?)
         }
-        _ => lists::run(name, attrs, inputs).unwrap_or_else(|| bail!(NotFound, "it has no kernel on {device}")),
+        _ => lists::run(name, attrs, &inputs).unwrap_or_else(|| bail!(NotFound, "it has no kernel on {device}")),
     };
     run().context(|| &instruction.site.origin)
 }

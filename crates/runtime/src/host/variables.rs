@@ -50,13 +50,13 @@ impl Variables {
 }
 
 /// An op's inputs, with the value of each reference variable in place of its handle.
-pub(super) fn read_references(instruction: &Instruction, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+pub(super) fn read_references(instruction: &Instruction, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
     let has_handles = inputs.iter().any(|input| input.dtype() == DType::Resource);
-    let Some(op) = instruction.op().filter(|_| has_handles) else { return Ok(inputs.into()) };
-    let read = |(input, dtype): (&Tensor, DType)| {
-        if input.dtype() == dtype { Ok(input.clone()) } else { Variable::of(input)?.read() }
+    let Some(op) = instruction.op().filter(|_| has_handles) else { return Ok(inputs) };
+    let read = |(input, dtype): (Tensor, DType)| {
+        if input.dtype() == dtype { Ok(input) } else { Variable::of(&input)?.read() }
     };
-    inputs.iter().zip(op.signature().input_dtypes(&instruction.attrs)?).map(read).collect()
+    inputs.into_iter().zip(op.signature().input_dtypes(&instruction.attrs)?).map(read).collect()
 }
 
 pub(super) fn destroy(handle: &Tensor, attrs: &Attrs) -> Result<Vec<Tensor>> {
