@@ -5,8 +5,8 @@
 
 enum { SAMPLES = 21, ALIGNMENT = 64 };
 
-/* An MPI that spins while ranks outnumber cores would take minutes over the usual repeats. */
-static const double LONGEST_SAMPLE_SECONDS = 0.02;
+/* An MPI that spins while ranks outnumber cores would take hours over the usual repeats and samples. */
+static const double LONGEST_SAMPLE_SECONDS = 0.02, LONGEST_SIZE_SECONDS = 3;
 
 static int by_value(const void *left, const void *right) {
   double a = *(const double *)left, b = *(const double *)right;
@@ -44,14 +44,16 @@ int main(int argc, char **argv) {
     for (long index = 0; index < len; index++) {
       if (data[index] != (float)(size * (index % 97 + 1))) MPI_Abort(MPI_COMM_WORLD, 1);
     }
-    for (int index = 0; index < SAMPLES; index++) {
+    int count = 0;
+    for (double spent = 0; count < SAMPLES && spent < LONGEST_SIZE_SECONDS; count++) {
       int repeats = len < 2000 ? 200 : len < 100000 ? 10 : 1;
       if (repeats * latest > LONGEST_SAMPLE_SECONDS) repeats = 1 + (int)(LONGEST_SAMPLE_SECONDS / latest);
       fill(data, len, rank % 2 ? -1 : 1);
-      latest = samples[index] = sample(data, len, repeats);
+      latest = samples[count] = sample(data, len, repeats);
+      spent += latest * repeats;
     }
-    qsort(samples, SAMPLES, sizeof *samples, by_value);
-    if (rank == 0) printf("{\"bytes\": %ld, \"microseconds\": %f}\n", bytes, 1e6 * samples[SAMPLES / 2]);
+    qsort(samples, count, sizeof *samples, by_value);
+    if (rank == 0) printf("{\"bytes\": %ld, \"microseconds\": %f}\n", bytes, 1e6 * samples[count / 2]);
     free(data);
   }
   MPI_Finalize();

@@ -1,7 +1,7 @@
 //! Collectives between members that have a link to each other.
 //!
-//! A large tensor goes round the ring. A small one would spend its time on the ring's 2 (N - 1) round trips, so each
-//! member sends it to all at once, and each folds what it gets in the ring's order.
+//! A large tensor goes round the ring. A small one would spend its time on the ring's 2 (N - 1) round trips, so it takes
+//! one at most: all send it to one member, who folds it in the ring's order and answers. Two members just swap theirs.
 
 mod plan;
 mod pump;
@@ -9,17 +9,17 @@ mod pump;
 use std::time::{Duration, Instant};
 
 use plan::Plan;
-use pump::{Peer, Pump};
+use pump::{Greetings, HUB, Peer, Pump};
 use ringstep_tensor::Result;
 
 use crate::fold::Reducer;
 use crate::link::Link;
 use crate::route::Route;
-use crate::schedule::Ring;
+use crate::schedule::{Pass, Ring};
 use crate::wait::Attempt;
 
-/// An exchange is used while a member sends no more than this in all. On loopback, the ring wins from about there.
-const EXCHANGE_BYTES: usize = 192 << 10;
+/// A tensor is small while a copy for each peer comes to no more than this. On loopback, the ring wins from about there.
+const SMALL_BYTES: usize = 192 << 10;
 
 /// A member that comes later than this may find what others sent before they gave up, so it first asks for news.
 const LATE: Duration = Duration::from_millis(1);
@@ -54,13 +54,29 @@ impl Links {
     pub fn all_reduce(&mut self, data: &mut [u8], reducer: &Reducer, attempt: &mut Attempt) -> Result<()> {
         self.catch_up(attempt)?;
         let (rank, len) = (self.rank, data.len());
-        if self.is_small(len) {
-            let gathered = self.gather(Route::Gather, len, data, attempt)?;
-            reducer.reduce_into(0, |member| (member != rank).then(|| &gathered[member * len..]), data);
-            return Ok(());
+        if !self.is_small(len) {
+            self.plan.circulate(rank, reducer.ring, true, |field| reducer.fields.range(field));
+            return Pump { reducer: Some(reducer), ..self.pump(None, data) }.run(attempt);
         }
-        self.plan.circulate(rank, reducer.ring, true, |field| reducer.fields.range(field));
-        Pump { reducer: Some(reducer), ..self.pump(None, data) }.run(attempt)
+        let is_pair = self.peers.len() == 1;
+        if is_pair {
+            self.plan.exchange(rank, Route::Gather, len);
+        } else {
+            self.plan.through_hub(rank, len, Pass::Reduce);
+        }
+        if is_pair || rank == HUB {
+            let gathered =
+                self.gather(len, data, if is_pair { Greetings::Both } else { Greetings::Incoming }, attempt)?;
+            reducer.reduce_into(0, |member| (member != rank).then(|| &gathered[member * len..]), data);
+        }
+        match rank {
+            _ if is_pair => Ok(()),
+            HUB => {
+                self.plan.through_hub(rank, len, Pass::Distribute);
+                Pump { greetings: Greetings::Outgoing, ..self.pump(None, data) }.run(attempt)
+            }
+            _ => self.pump(None, data).run(attempt),
+        }
     }
 
     pub fn reduce_scatter(
@@ -72,7 +88,8 @@ impl Links {
     ) -> Result<()> {
         self.catch_up(attempt)?;
         let (rank, block) = (self.rank, output.len());
-        let gathered = self.gather(Route::AllToAll, block, input, attempt)?;
+        self.plan.exchange(rank, Route::AllToAll, block);
+        let gathered = self.gather(block, input, Greetings::Both, attempt)?;
         let source = |member| Some(&(if member == rank { input } else { gathered })[member * block..]);
         reducer.reduce_into(rank * block, source, output);
         if !self.is_small(block) {
@@ -122,19 +139,19 @@ impl Links {
     }
 
     fn is_small(&self, block: usize) -> bool {
-        block * self.peers.len() <= EXCHANGE_BYTES
+        block * self.peers.len() <= SMALL_BYTES
     }
 
-    /// The block that each other member has for us, at its rank.
-    fn gather(&mut self, route: Route, block: usize, input: &[u8], attempt: &mut Attempt) -> Result<&[u8]> {
-        let Self { rank, peers, plan, gathered, .. } = self;
+    /// Runs a plan that brings a block from each other member, and returns them, each at its rank.
+    fn gather(&mut self, block: usize, input: &[u8], greetings: Greetings, attempt: &mut Attempt) -> Result<&[u8]> {
+        let Self { peers, plan, gathered, .. } = self;
         gathered.resize(gathered.len().max(block * (peers.len() + 1)), 0);
-        plan.exchange(*rank, route, block);
-        Pump { peers, plan, input: Some(input), output: gathered, reducer: None }.run(attempt)?;
+
+        Pump { peers, plan, input: Some(input), output: gathered, reducer: None, greetings }.run(attempt)?;
         Ok(gathered)
     }
 
     fn pump<'a>(&'a mut self, input: Option<&'a [u8]>, output: &'a mut [u8]) -> Pump<'a> {
-        Pump { peers: &mut self.peers, plan: &self.plan, input, output, reducer: None }
+        Pump { peers: &mut self.peers, plan: &self.plan, input, output, reducer: None, greetings: Greetings::Both }
     }
 }

@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use super::pump::HUB;
 use crate::route::Route;
 use crate::schedule::{Pass, Ring};
 
@@ -52,6 +53,33 @@ impl Plan {
         for peer in (0..self.sends.len()).filter(|&peer| peer != rank && block > 0) {
             self.sends[peer].extend(route.carries(rank, peer, block).map(|(source, _)| transfer(rank, source, 1)));
             self.receives[peer].extend(route.carries(peer, rank, block).map(|(_, target)| transfer(peer, target, 0)));
+        }
+    }
+
+    /// Each member sends its tensor to the hub, which keeps it at that member's rank, and gets the result back. The
+    /// hub's own plan holds only the given `pass`.
+    pub fn through_hub(&mut self, rank: usize, len: usize, pass: Pass) {
+        self.clear();
+        let transfer = |pass, start| {
+            (len > 0).then_some(Transfer {
+                field: 0,
+                pass,
+                bytes: start..start + len,
+                after: None,
+                merge: None,
+                turn: pass as usize,
+            })
+        };
+        if rank != HUB {
+            self.sends[HUB].extend(transfer(Pass::Reduce, 0));
+            self.receives[HUB].extend(transfer(Pass::Distribute, 0));
+            return;
+        }
+        for peer in (0..self.sends.len()).filter(|&peer| peer != HUB) {
+            match pass {
+                Pass::Reduce => self.receives[peer].extend(transfer(pass, peer * len)),
+                Pass::Distribute => self.sends[peer].extend(transfer(pass, 0)),
+            }
         }
     }
 

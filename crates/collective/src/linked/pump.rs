@@ -1,7 +1,8 @@
 //! Carrying out a plan over links that never block.
 //!
-//! On every link, in both directions, a collective starts with its signature, in the same write as the first bytes.
-//! So members check each other at no extra round trip, and none finishes before all have agreed.
+//! Members check each other through one of them, the *hub*. On its links a collective starts with a *greeting*, the
+//! signature, in the same write as the first bytes. The hub greets a member once all the others have greeted it. So
+//! nobody finishes before all have agreed, and that takes only two messages for each member.
 
 use std::collections::BTreeMap;
 use std::io::{self, IoSlice, IoSliceMut};
@@ -16,9 +17,11 @@ use crate::link::{Link, moved, nap};
 use crate::signature::Signature;
 use crate::wait::{Attempt, NAP, Spin, Stuck, Timer};
 
+pub const HUB: usize = 0;
+
 const GREETING_BYTES: usize = size_of::<Signature>();
 
-/// How many naps to wait for the reason after a link has broken.
+/// How long to wait for news that is on its way, when we see only its effect.
 const NAPS_FOR_A_REASON: usize = 25;
 
 /// Another member, and how far the current collective has come with it.
@@ -50,6 +53,10 @@ struct Cursor {
 }
 
 impl Cursor {
+    fn start(needs_greeting: bool) -> Self {
+        Self { greeting: if needs_greeting { 0 } else { GREETING_BYTES }, ..Self::default() }
+    }
+
     /// Returns whether these `count` bytes finished the `current` transfer.
     fn advance(&mut self, count: usize, current: Option<&Transfer>) -> bool {
         let greeting = count.min(GREETING_BYTES - self.greeting);
@@ -71,6 +78,14 @@ impl Cursor {
     }
 }
 
+/// Which greetings a run carries. The hub may take a collective in two runs, and compute between them.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Greetings {
+    Both,
+    Incoming,
+    Outgoing,
+}
+
 pub struct Pump<'a> {
     /// Every member but us, by rank.
     pub peers: &'a mut [Peer],
@@ -79,12 +94,17 @@ pub struct Pump<'a> {
     pub input: Option<&'a [u8]>,
     pub output: &'a mut [u8],
     pub reducer: Option<&'a Reducer<'a>>,
+    pub greetings: Greetings,
 }
 
 impl Pump<'_> {
     pub fn run(mut self, attempt: &mut Attempt) -> Result<()> {
-        self.peers.iter_mut().for_each(|peer| (peer.sent, peer.received) = Default::default());
-        let (mut spin, mut have_met) = (Spin::new(0), false);
+        for peer in self.peers.iter_mut() {
+            let greets = attempt.rank == HUB || peer.rank == HUB;
+            peer.sent = Cursor::start(greets && self.greetings != Greetings::Incoming);
+            peer.received = Cursor::start(greets && self.greetings != Greetings::Outgoing);
+        }
+        let (mut spin, mut have_met, mut naps_since_an_end) = (Spin::new(0), false, 0);
         loop {
             let mut count = 0;
             for index in 0..self.peers.len() {
@@ -102,13 +122,20 @@ impl Pump<'_> {
             if count > 0 {
                 spin = Spin::new(0);
             } else if !spin.pause() {
-                self.sleep(attempt)?;
+                self.sleep(attempt, &mut naps_since_an_end)?;
             }
         }
     }
 
     fn is_awaited(&self, peer: &Peer) -> bool {
         !peer.sent.is_done(&self.plan.sends[peer.rank]) || !peer.received.is_done(&self.plan.receives[peer.rank])
+    }
+
+    fn has_output(&self, peer: &Peer) -> bool {
+        match peer.sent.is_greeted() {
+            true => self.sendable(peer).is_some(),
+            false => self.peers.iter().all(|other| other.rank == peer.rank || other.received.is_greeted()),
+        }
     }
 
     /// The next transfer to `peer`, if its bytes are there.
@@ -121,11 +148,12 @@ impl Pump<'_> {
     }
 
     fn send(&mut self, index: usize, attempt: &Attempt) -> io::Result<usize> {
-        let next = self.sendable(&self.peers[index]).cloned();
-        let Peer { link, sent, .. } = &mut self.peers[index];
-        if sent.is_greeted() && next.is_none() {
+        if !self.has_output(&self.peers[index]) {
             return Ok(0);
         }
+        let next = self.sendable(&self.peers[index]).cloned();
+        let Peer { link, sent, .. } = &mut self.peers[index];
+
         let source = self.input.unwrap_or(self.output);
         let payload = next.as_ref().map_or(&[][..], |next| &source[next.bytes.clone()][sent.bytes..]);
         let count = moved(link.send(&[&bytes_of(&attempt.signature)[sent.greeting..], payload].map(IoSlice::new)))?;
@@ -152,8 +180,9 @@ impl Pump<'_> {
             Ok(count) => count,
             Err(cause) => return Err(self.broken(index, cause, attempt)),
         };
+        let was_greeted = received.is_greeted();
         let is_whole = received.advance(count, next);
-        if received.is_greeted() && *signature != attempt.signature {
+        if !was_greeted && received.is_greeted() && *signature != attempt.signature {
             return Err(attempt.disagreement(*rank, signature));
         }
         if let (true, Some(Transfer { merge: Some(completes), bytes, .. }), Some(reducer)) =
@@ -180,21 +209,36 @@ impl Pump<'_> {
     }
 
     #[cold]
-    fn sleep(&self, attempt: &mut Attempt) -> Result<()> {
-        attempt.alarm.listen()?;
+    fn sleep(&self, attempt: &mut Attempt, naps_since_an_end: &mut usize) -> Result<()> {
+        let ended = attempt.alarm.listen()?;
         if attempt.call.is_cancelled() {
             return Err(attempt.cancelled());
         }
         let ranks =
             |keep: &dyn Fn(&&Peer) -> bool| Vec::from_iter(self.peers.iter().filter(keep).map(|peer| peer.rank));
         let absent = ranks(&|peer| !peer.received.is_greeted());
+        let awaits_hub = absent == [HUB];
+        // Only the hub reads from everyone, and it may be late. But one who has finished and gone may be just ahead of us.
+        if let (true, Some(member)) = (awaits_hub, attempt.roster.tasks.iter().position(|task| ended.contains(task))) {
+            *naps_since_an_end += 1;
+            if *naps_since_an_end > NAPS_FOR_A_REASON {
+                return Err(attempt.lost(member, "its process has ended"));
+            }
+        }
         let awaited = if absent.is_empty() { ranks(&|peer| self.is_awaited(peer)) } else { absent };
-        attempt.check_deadline(&awaited, || self.stuck())?;
+        if let Err(error) = attempt.check_deadline(&awaited, || self.stuck()) {
+            // The hub knows who is absent, and its deadline is about as near.
+            for _ in 0..if awaits_hub && self.peers.len() > 1 { NAPS_FOR_A_REASON / 2 } else { 0 } {
+                std::thread::sleep(NAP);
+                attempt.alarm.listen()?;
+            }
+            return Err(error);
+        }
 
         let interest = |peer: &Peer| {
             let mut flags = PollFlags::empty();
             flags.set(PollFlags::IN, !peer.received.is_done(&self.plan.receives[peer.rank]));
-            flags.set(PollFlags::OUT, !peer.sent.is_greeted() || self.sendable(peer).is_some());
+            flags.set(PollFlags::OUT, self.has_output(peer));
             flags
         };
         let watched = self.peers.iter().filter(|peer| !interest(peer).is_empty());

@@ -112,7 +112,7 @@ fn a_failure_at_each_transfer_in_turn() {
 
         let (size, sends) = (tasks.len(), sends.load(Ordering::Relaxed));
         if len == SMALL {
-            assert_eq!(sends, size * (size - 1), "one message to each peer");
+            assert_eq!(sends, 2 * (size - 1), "one round trip for each member but the hub");
         } else {
             assert!(sends >= 2 * (size - 1) * size * offsets.len(), "every hop of every field");
         }
@@ -236,6 +236,15 @@ fn a_member_that_leaves_is_named() {
     for mut members in groups(&layout(3, 1)) {
         members.remove(1);
         on_each(&members, |member| assert_fails(member.barrier(&BARRIER), Code::Unavailable, &["lost rank 1"]));
+    }
+}
+
+#[test]
+fn an_ended_process_is_named_while_another_is_late() {
+    for transport in [Transport::Auto, Transport::Tcp] {
+        let mut members = join(&layout(3, 1), transport);
+        members.remove(1);
+        assert_fails(members[1].barrier(&BARRIER), Code::Unavailable, &["lost rank 1"]);
     }
 }
 

@@ -23,7 +23,7 @@ pub struct Options {
     /// The sizes of the tensor
     #[arg(long, value_delimiter = ',', default_values_t = [8, 4 << 10, 256 << 10, 4 << 20, 64 << 20])]
     bytes: Vec<usize>,
-    /// Who takes part [default: all]
+    /// Who takes part [default: all, but MPICH only while each rank has a core]
     #[arg(long, value_delimiter = ',')]
     contestants: Vec<Contestant>,
     /// How many turns each contestant gets
@@ -115,7 +115,7 @@ impl Entrant {
         let bench = Vec::from_iter(sizes.iter().map(|size| format!("--bytes={size}")));
         let bench = [&["bench", "all-reduce", "--json"].map(String::from)[..], &bench].concat();
         // Each MPI is told to give up its core while it waits, if others need it.
-        let is_crowded = ranks > std::thread::available_parallelism()?.get();
+        let is_crowded = is_crowded(ranks);
         let (yields, binding) = if is_crowded { ("1", "none") } else { ("0", "core") };
         // Their launchers listen on every interface, so they get a network that has only loopback.
         let script = r#"ip link set lo up && exec "$0" "$@""#;
@@ -160,8 +160,12 @@ pub fn run(project: &Project, options: &Options) -> Result<()> {
     let chosen = if options.contestants.is_empty() { Contestant::value_variants() } else { &options.contestants };
     let entrants = chosen.iter().map(|contestant| contestant.prepare(project)).collect::<Result<Vec<_>>>()?;
     for &ranks in &options.ranks {
+        // MPICH keeps its core whatever it is told, and then takes seconds where the others take milliseconds.
+        let takes_part =
+            |entrant: &&Entrant| entrant.contestant != Mpich || !is_crowded(ranks) || !options.contestants.is_empty();
         // A turn times every size, as starting a job takes longer than most sizes do.
-        let turns = Vec::from_iter(entrants.iter().map(|entrant| (entrant, RefCell::new(Vec::new()))));
+        let turns =
+            Vec::from_iter(entrants.iter().filter(takes_part).map(|entrant| (entrant, RefCell::new(Vec::new()))));
         let outcomes = alternate(&turns, options.rounds, |(entrant, rows)| {
             let row = entrant.measure(project, ranks, &options.bytes)?;
             let total = row.iter().sum();
@@ -201,6 +205,10 @@ fn report(ranks: usize, bytes: &[usize], times: &[(Contestant, Vec<f64>)]) -> St
         rows.push(row(title, ratios.iter().map(|ratio| format!("{ratio:.2}x")).collect(), &format!("{mean:.2}x")));
     }
     table(&Vec::from_iter((0..rows[0].len()).map(|column| rows.iter().map(|row| row[column].clone()).collect())))
+}
+
+fn is_crowded(ranks: usize) -> bool {
+    std::thread::available_parallelism().is_ok_and(|cores| ranks > cores.get())
 }
 
 fn size_name(&bytes: &usize) -> String {
