@@ -232,14 +232,15 @@ def list_ops_on(handle, x):
     longer = list_ops.tensor_list_push_back(handle, x[0] * 2)
     shorter, popped = list_ops.tensor_list_pop_back(handle, **shape)
     resized = list_ops.tensor_list_resize(shorter, 7)
-    changed = list_ops.tensor_list_scatter(x[:2], [8, 1], input_handle=list_ops.tensor_list_set_item(resized, 5, x[2]))
+    # A scatter that leaves a gap past the end makes TensorFlow stack uninitialized memory, so this one leaves none.
+    changed = list_ops.tensor_list_scatter(x[:2], [7, 1], input_handle=list_ops.tensor_list_set_item(resized, 5, x[2]))
     total = tf.add_n([handle, tf.raw_ops.ZerosLike(x=handle), handle])
     stacks = [list_ops.tensor_list_stack(each, **shape) for each in (longer, shorter, resized, changed, total)]
     return [
         *stacks,
         popped,
         list_ops.tensor_list_get_item(resized, 6, **shape),
-        list_ops.tensor_list_gather(changed, [8, 0, 8], **shape),
+        list_ops.tensor_list_gather(changed, [7, 0, 7], **shape),
         list_ops.tensor_list_length(longer),
         list_ops.tensor_list_element_shape(handle, tf.int64),
         *tf.raw_ops.TensorListConcat(input_handle=longer, element_shape=[3], **shape),
