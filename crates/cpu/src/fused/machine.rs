@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 
 use super::math;
 
-/// Vectors in the accumulator: half of the registers of AVX2, which leaves the rest to the longer functions.
+/// Vectors in the accumulator: half of the registers of AVX2, which leaves the rest to operands and constants.
 pub(super) const TILE_VECTORS: usize = 8;
 /// Elements in a tile at the widest vectors.
 pub(super) const MAX_TILE: usize = TILE_VECTORS * 16;
@@ -50,8 +50,33 @@ pub(super) struct Cursor {
 ///
 /// # Safety
 /// Each cursor that the program names has room for that many elements, or for one tile if its mask is 0.
-#[inline(always)]
+#[inline(never)]
 pub(super) unsafe fn run<S: Simd>(simd: S, program: &[Instruction], cursors: *const Cursor, len: usize) {
+    // SAFETY: the caller's promise.
+    simd.vectorize(
+        #[inline(always)]
+        || unsafe { interpret(simd, program, cursors, len) },
+    );
+}
+
+/// Kept out of the machine's loop, where these would take so many registers that the tile had to live in memory.
+#[inline(never)]
+fn long_function<S: Simd>(simd: S, code: Code, tile: &mut [S::f32s; TILE_VECTORS]) {
+    macro_rules! dispatch {
+        ($($code:ident => $function:ident),*) => {
+            match code {
+                $(Code::$code => for x in tile { *x = math::$function(simd, *x) },)*
+                _ => unreachable!("{code:?} is a short function"),
+            }
+        };
+    }
+    simd.vectorize(#[inline(always)] || dispatch!(Exp => exp, Expm1 => expm1, Log => log, Log1p => log1p, Sigmoid => sigmoid, Tanh => tanh, Erf => erf, Erfc => erfc));
+}
+
+/// # Safety
+/// As for [`run`].
+#[inline(always)]
+unsafe fn interpret<S: Simd>(simd: S, program: &[Instruction], cursors: *const Cursor, len: usize) {
     let lanes = S::f32s::LEN;
     let splat = |value: f32| S::f32s::splat(simd, value);
     let mut tile = [splat(0.0); TILE_VECTORS];
@@ -113,14 +138,18 @@ pub(super) unsafe fn run<S: Simd>(simd: S, program: &[Instruction], cursors: *co
                     Code::Square => each!(|x| x * x),
                     Code::Sqrt => each!(|x| x.sqrt()),
                     Code::Rsqrt => each!(|x| splat(1.0) / x.sqrt()),
-                    Code::Exp => each!(|x| math::exp(simd, x)),
-                    Code::Expm1 => each!(|x| math::expm1(simd, x)),
-                    Code::Log => each!(|x| math::log(simd, x)),
-                    Code::Log1p => each!(|x| math::log1p(simd, x)),
-                    Code::Sigmoid => each!(|x| math::sigmoid(simd, x)),
-                    Code::Tanh => each!(|x| math::tanh(simd, x)),
-                    Code::Erf => each!(|x| math::erf(simd, x)),
-                    Code::Erfc => each!(|x| math::erfc(simd, x)),
+                    code @ (Code::Exp
+                    | Code::Expm1
+                    | Code::Log
+                    | Code::Log1p
+                    | Code::Sigmoid
+                    | Code::Tanh
+                    | Code::Erf
+                    | Code::Erfc) => {
+                        let mut stored = tile;
+                        long_function(simd, code, &mut stored);
+                        tile = stored;
+                    }
                     Code::Not => each!(|x| (!x.to_bits()).bitcast()),
                     Code::MaskToFloat => each!(|x| (x.to_bits() & 1f32.to_bits()).bitcast()),
                     Code::IntToFloat => each!(|x| x.bitcast::<S::i32s>().to_float()),
