@@ -18,6 +18,8 @@ impl Wake for Signal {
     }
 }
 
+type Watched = Vec<Arc<dyn Wake>>;
+
 /// A request to stop, shared by its clones. Once made it stays.
 #[derive(Clone, Default)]
 pub struct Cancellation(Arc<Inner>);
@@ -26,7 +28,7 @@ pub struct Cancellation(Arc<Inner>);
 struct Inner {
     cancelled: AtomicBool,
     parents: Vec<Cancellation>,
-    watched: Mutex<Vec<Arc<dyn Wake>>>,
+    watched: Mutex<Watched>,
 }
 
 impl Cancellation {
@@ -55,11 +57,11 @@ impl Cancellation {
         Watch { cancellation: self, sleepers }
     }
 
-    fn watched(&self) -> MutexGuard<'_, Vec<Arc<dyn Wake>>> {
+    fn watched(&self) -> MutexGuard<'_, Watched> {
         self.0.watched.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn for_each_list(&self, change: &dyn Fn(&mut Vec<Arc<dyn Wake>>)) {
+    fn for_each_list(&self, change: &dyn Fn(&mut Watched)) {
         change(&mut self.watched());
         self.0.parents.iter().for_each(|parent| parent.for_each_list(change));
     }

@@ -57,9 +57,8 @@ impl Model {
             if let Some((_, lost)) = TRAINING_STATE.iter().find(|(sign, _)| saved.name.contains(sign)) {
                 bail!(
                     FailedPrecondition,
-                    "the model was exported for inference only, and has lost the {lost} that its variable `{}` shows \
-                     it had. Export it with `ringstep.export` or with a signature `{TRAINING}`, or train it as it is \
-                     with `--signature {key}`",
+                    "the model was exported for inference only, and its variable `{}` shows that it may have lost its \
+                     {lost}. Export it with a signature `{TRAINING}`, or train it as it is with `--signature {key}`",
                     saved.name
                 );
             }
