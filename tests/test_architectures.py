@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers
 
 from bench.workloads import WORKLOADS
@@ -58,7 +59,28 @@ def swish():
     return features, layers.Dense(9, "swish")(features)
 
 
-ARCHITECTURES = [odd_convolutions, depthwise, sequence_convolutions, several_inputs, frozen_layer]
+@tf.custom_gradient
+def reversed_and_scaled(x, scale):
+    """Its gradient is no derivative, uses an intermediate value, and skips an input."""
+    squashed = tf.tanh(x)
+    return squashed * scale, lambda arriving: (-arriving * (squashed + 2), None)
+
+
+def custom_gradient():
+    features = keras.Input((7,), name="features")
+    x, scale = (layers.Dense(5, "silu")(features) for _ in range(2))
+    return features, layers.Lambda(lambda pair: reversed_and_scaled(*pair), output_shape=(5,))([x, scale]) + scale
+
+
+ARCHITECTURES = [
+    odd_convolutions,
+    depthwise,
+    sequence_convolutions,
+    several_inputs,
+    frozen_layer,
+    swish,
+    custom_gradient,
+]
 
 
 def subject_of(architecture, folder):
@@ -103,14 +125,3 @@ def test_a_whole_batch_of_resnet_without_kinks(program, tmp_path):
         assert_same_training(
             subject.by_ringstep(program, ONE_STEP, mode, replicas=replicas), subject.by_keras(ONE_STEP)
         )
-
-
-UNSUPPORTED = pytest.mark.xfail(
-    strict=True, reason="TensorFlow's swish has a tf.custom_gradient, which --label refuses"
-)
-
-
-@pytest.mark.parametrize("mode", [pytest.param("label", marks=UNSUPPORTED), "step"])
-def test_custom_gradient(program, tmp_path, mode):
-    subject = subject_of(swish, tmp_path)
-    assert_same_training(subject.by_ringstep(program, ONE_STEP, mode), subject.by_keras(ONE_STEP))

@@ -10,4 +10,4 @@ pub mod proto;
 mod strings;
 
 pub use checkpoint::Checkpoint;
-pub use model::{Asset, ModelFile, SavedVariable, Signature, TensorSpec, TrainingTrace};
+pub use model::{Asset, CustomGradient, ModelFile, SavedVariable, Signature, TensorSpec, TrainingTrace};

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
+use ringstep_format::CustomGradient;
 use ringstep_format::proto::attr_value::Value;
 use ringstep_format::proto::{FunctionDef, GraphDef, NodeDef};
 use ringstep_tensor::{Context, DType, Result, bail, ensure, error};
@@ -24,6 +25,7 @@ const MAX_INLINED_DEPTH: usize = 100;
 pub struct Library {
     functions: RwLock<FxHashMap<String, Arc<FunctionDef>>>,
     gradients: RwLock<FxHashMap<String, String>>,
+    custom_gradients: RwLock<FxHashMap<String, CustomGradient>>,
     instances: Mutex<FxHashMap<FunctionRef, Arc<Program>>>,
 }
 
@@ -72,6 +74,18 @@ impl Library {
         // Callers that were linked earlier have the function inlined.
         self.instances.lock().clear();
         Ok(())
+    }
+
+    /// Adds gradients for the `IdentityN` nodes of functions that are linked from now on.
+    pub fn add_custom_gradients(&self, gradients: &[CustomGradient]) {
+        self.custom_gradients
+            .write()
+            .extend(gradients.iter().map(|gradient| (gradient.op_type.clone(), gradient.clone())));
+    }
+
+    pub(crate) fn custom_gradient_of(&self, node: &NodeDef) -> Option<CustomGradient> {
+        let Some(Value::S(op_type)) = &node.attr.get("_gradient_op_type")?.value else { return None };
+        self.custom_gradients.read().get(str::from_utf8(op_type).ok()?).filter(|_| node.op == "IdentityN").cloned()
     }
 
     pub(crate) fn gradient_of(&self, function: &FunctionRef) -> Option<FunctionRef> {

@@ -2,6 +2,7 @@
 
 mod companions;
 mod entry_points;
+mod gradients;
 mod identify;
 mod objects;
 mod restore;
@@ -17,6 +18,7 @@ use ringstep_tensor::{Context, Result, bail, ensure, error};
 
 use self::companions::Companions;
 pub use self::entry_points::{Asset, Signature, TensorSpec};
+pub use self::gradients::CustomGradient;
 use self::objects::Objects;
 use self::restore::Nodes;
 pub use self::training::TrainingTrace;
@@ -36,6 +38,7 @@ pub struct ModelFile {
     assets: Vec<Asset>,
     variables: Variables,
     training_trace: Result<Option<TrainingTrace>>,
+    custom_gradients: Vec<CustomGradient>,
     /// Absent for a frozen graph.
     source: Option<Source>,
 }
@@ -75,6 +78,7 @@ impl ModelFile {
             assets: Vec::new(),
             variables: Variables::default(),
             training_trace: Ok(None),
+            custom_gradients: Vec::new(),
             source: None,
         })
     }
@@ -102,6 +106,7 @@ impl ModelFile {
             init_op: entry_points::init_op(&meta),
             assets: entry_points::assets(&meta, &folder).context(place)?,
             training_trace: training::find(&objects, &handles, &graph).context(place),
+            custom_gradients: gradients::find(&objects, &graph),
             variables,
             source: Some(Source { companions: Companions::gather(&folder), folder, proto }),
             graph: Arc::new(graph),
@@ -146,6 +151,11 @@ impl ModelFile {
     /// How a legacy Keras model computes while it trains. It is an error if there is a trace that cannot be called.
     pub fn training_trace(&self) -> Result<Option<TrainingTrace>> {
         self.training_trace.clone()
+    }
+
+    /// The gradients from `tf.custom_gradient` that the file holds.
+    pub fn custom_gradients(&self) -> &[CustomGradient] {
+        &self.custom_gradients
     }
 
     /// A file of `assets.extra/`, if it is there.

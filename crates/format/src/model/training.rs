@@ -119,7 +119,7 @@ fn training_position(function: &SavedFunction) -> Option<usize> {
 }
 
 /// The items of a list or tuple.
-fn elements(value: Option<&StructuredValue>) -> &[StructuredValue] {
+pub fn elements(value: Option<&StructuredValue>) -> &[StructuredValue] {
     match value.and_then(|value| value.kind.as_ref()) {
         Some(Kind::ListValue(items) | Kind::TupleValue(items)) => &items.values,
         _ => &[],

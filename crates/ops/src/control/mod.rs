@@ -6,6 +6,7 @@
 
 mod branches;
 mod calls;
+mod custom_gradients;
 pub(crate) mod frames;
 mod lists;
 mod loops;
@@ -20,6 +21,7 @@ use crate::registry::Registry;
 pub(crate) fn declare(ops: &mut Registry) {
     branches::declare(ops);
     calls::declare(ops);
+    custom_gradients::declare(ops);
     frames::declare(ops);
     lists::declare(ops);
     loops::declare(ops);

@@ -54,12 +54,19 @@ fn marked(cx: &mut Lowering, index: usize, marker: Marker) -> Result<()> {
     cx.output(value.marked(marker))
 }
 
-/// `tf.custom_gradient` leaves an `IdentityN` that names a gradient which was registered from Python.
+/// `tf.custom_gradient` leaves an `IdentityN` that names its gradient. One is lowered here only if that was not found.
 fn identity_n(cx: &mut Lowering) -> Result<()> {
     let is_custom = cx.attrs().find("_gradient_op_type").is_some();
     for (index, dtype) in cx.attr::<Vec<DType>>("T")?.into_iter().enumerate() {
         if is_custom && dtype.is_float() {
-            marked(cx, index, Marker::Refuse("gradients from tf.custom_gradient are not supported".into()))?;
+            marked(
+                cx,
+                index,
+                Marker::Refuse(
+                    "its tf.custom_gradient was not saved, or uses a variable or a tensor from outside its function"
+                        .into(),
+                ),
+            )?;
         } else {
             pass(cx, index, dtype)?;
         }

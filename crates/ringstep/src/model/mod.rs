@@ -110,6 +110,7 @@ impl Model {
         budget.queue_timeout = Some(Patience::from_environment()?.fail_after);
         let context = crate::Context::new(&budget)?;
         context.library().add_all(file.graph()).context(|| path.display())?;
+        context.library().add_custom_gradients(file.custom_gradients());
         let handles = file.variables().iter().map(|saved| Variable::handle_to(&saved.name, saved.value.clone()));
         Ok(Self(Arc::new(Loaded {
             path: file.folder().unwrap_or(path).to_owned(),
