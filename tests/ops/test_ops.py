@@ -21,7 +21,7 @@ STRUCTURAL |= {"PartitionedCall", "StatefulPartitionedCall"}
 CONTROL = (
     "(Stateless)?(If|Case|While)|(Ref)?(Enter|Exit|Merge|Switch|NextIteration)|RefIdentity|LoopCond|ControlTrigger"
 )
-CONTROL += r"|ToBool|RemoteCall|SymbolicGradient|_[A-Z]\w+|\w*Tensor(List|Array)\w*|Optional\w+|Stack\w*V2"
+CONTROL += r"|ToBool|FakeParam|RemoteCall|SymbolicGradient|_[A-Z]\w+|\w*Tensor(List|Array)\w*|Optional\w+|Stack\w*V2"
 STRUCTURAL |= {name for name in DECLARATIONS if re.fullmatch(CONTROL, name)}
 # These need several devices or several steps: see test_collective_ops.py, test_replicate.py and the Rust tests.
 STRUCTURAL |= {name for name in DECLARATIONS if re.match("Collective|Infeed|Outfeed|TPU|.*DistributedTPU", name)}

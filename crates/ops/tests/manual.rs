@@ -14,7 +14,8 @@ from the declarations in `crates/ops/src/families`.
 fn the_list_of_ops_is_current() {
     let mut ops = OpDef::all();
     ops.iter().for_each(|op| assert_eq!(op.signature().name, op.name()));
-    ops.retain(|op| op.name() != "_Replicate");
+    // Only linking makes these.
+    ops.retain(|op| !matches!(op.name(), "_Replicate" | "_CustomGradient"));
     let list: String = ops.iter().map(|op| format!("{}\n", op.declaration())).collect();
     let page =
         format!("# Ops\n\nringstep runs these {} TensorFlow ops.\n{INTRODUCTION}\n```text\n{list}```\n", ops.len());

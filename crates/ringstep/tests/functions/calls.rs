@@ -50,15 +50,16 @@ fn a_remote_target_is_completed_from_the_callers_device() {
         context([read_number(body(), "n", "").function("Number(x: float32) -> (y: float32)", &["n:value:0"])]);
     let _numbers = number_devices(&context);
     let call = |from: usize, target: &str| {
+        let inputs = [context.tensor(Tensor::string(target)), context.tensor(0f32)];
         let op = calling(&context, "RemoteCall", "Number", 1).on(&context.cpus()[from]);
-        run_on(op, [Tensor::string(target), 0f32.into()])
+        op.input_list(&inputs).run_one()?.item::<f32>()
     };
     let full = "/job:localhost/replica:0/task:0/cpu:1";
     for target in ["/cpu:1", "/CPU:1", "CPU:1", "/device:CPU:1", "/task:0/job:localhost/cpu:1", full] {
-        assert_eq!(call(0, target).unwrap(), [11.0], "{target}");
+        assert_eq!(call(0, target).unwrap(), 11.0, "{target}");
     }
     for target in ["", "/job:localhost", "/device:CPU", "/device:CPU:*"] {
-        assert_eq!([0, 1].map(|from| call(from, target).unwrap()[0]), [10.0, 11.0], "{target}");
+        assert_eq!([0, 1].map(|from| call(from, target).unwrap()), [10.0, 11.0], "{target}");
     }
     for target in ["cpu:1", "/device:cpu:1", "/cpu:7"] {
         assert_refused(call(0, target), Code::Internal, "no device");
