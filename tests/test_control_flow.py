@@ -9,16 +9,14 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.ops import list_ops
 
-from harness.agreement import assert_same_outputs, assert_same_training
+from harness.agreement import assert_same_training
+from harness.gradients import INPUTS, by_tape, check, eagerly, freeze, seed, symbolic
 from harness.subject import MODES, ONE_STEP, Subject
 
 # Keras says this of every recurrent layer that returns no sequence, although the layer does use the mask.
 pytestmark = pytest.mark.filterwarnings("ignore:.*does not support masking")
 
-v1 = tf.compat.v1
-RANDOM = np.random.default_rng(0)
-# Five examples of three features, and a square matrix.
-INPUTS = {"x": RANDOM.normal(size=(5, 3)).astype("f"), "w": RANDOM.normal(size=(3, 3)).astype("f")}
+RANDOM = np.random.default_rng(1)
 FUNCTIONS = {}
 
 
@@ -137,57 +135,6 @@ def array_ops(x, w):
     array = tf.TensorArray(tf.float32, 7, clear_after_read=False).scatter([4, 0, 2, 1, 6], x @ w)
     halves = tf.TensorArray(tf.float32, 2, infer_shape=False).split(array.gather([6, 0, 2, 4]), [2, 2])
     return halves.concat() * tf.cast(array.size(), tf.float32) + tf.TensorArray(tf.float32, 5).unstack(x).read(3)
-
-
-def freeze(folder, build, functional=True):
-    """Writes the graph of `build(x, w)`, and gives its path and the names of its results."""
-    (v1.enable_control_flow_v2 if functional else v1.disable_control_flow_v2)()
-    try:
-        with tf.Graph().as_default() as graph:
-            placeholders = {name: v1.placeholder(tf.float32, value.shape, name) for name, value in INPUTS.items()}
-            names = [tf.identity(result).name for result in build(**placeholders)]
-    finally:
-        v1.enable_control_flow_v2()
-    (folder / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString())
-    return folder / "graph.pb", names
-
-
-def check(program, build, expected, functional=True, inputs=INPUTS):
-    model, names = freeze(program.folder, build, functional)
-    fetches = [word for name in names for word in ("--fetch", name)]
-    for replicas in (1, 3):
-        output = program.folder / "outputs.npz"
-        program.succeeds(
-            "run", model, *fetches, input=program.npz("in.npz", **inputs), output=output, replicas=replicas
-        )
-        with np.load(output) as outputs:
-            for name, value in zip(names, expected, strict=True):
-                assert_same_outputs(outputs[name], np.asarray(value))
-
-
-def seed(like):
-    """The gradient that arrives at a result: different for each element."""
-    return tf.reshape(tf.cos(tf.range(tf.size(like), dtype=tf.float32)), tf.shape(like))
-
-
-def by_tape(function):
-    def with_gradients(x, w):
-        with tf.GradientTape() as tape:
-            tape.watch([x, w])
-            y = function(x, w)
-        return [y, *map(tf.convert_to_tensor, tape.gradient(y, [x, w], seed(y), "zero"))]
-
-    return with_gradients
-
-
-def symbolic(function, x, w, arriving):
-    concrete = tf.function(function, autograph=False).get_concrete_function(x, w)
-    concrete.add_to_graph()
-    return tf.raw_ops.SymbolicGradient(input=[x, w, arriving], Tout=[tf.float32] * 2, f=concrete)
-
-
-def eagerly(function):
-    return function(**{name: tf.constant(value) for name, value in INPUTS.items()})
 
 
 each_function = pytest.mark.parametrize("name", FUNCTIONS)

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 
-from . import arrays, elementwise, indexing, networks, state, sums
+from . import arrays, elementwise, images, indexing, matrices, networks, segments, sparse, state, sums
 
 CASES = defaultdict(list)
-for family in (arrays, elementwise, indexing, networks, state, sums):
+for family in (arrays, elementwise, images, indexing, matrices, networks, segments, sparse, state, sums):
     for case in family.cases():
         CASES[case.op].append(case)

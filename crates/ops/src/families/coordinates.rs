@@ -53,7 +53,7 @@ pub(super) fn declare(ops: &mut Registry) {
 }
 
 /// The table with its addressed axes merged into one, and the row of it for each index vector.
-fn as_rows<'b>(cx: &Lowering<'_, 'b>, table: Expr<'b>, vectors: Expr<'b>) -> Result<[Expr<'b>; 2]> {
+pub(super) fn as_rows<'b>(cx: &Lowering<'_, 'b>, table: Expr<'b>, vectors: Expr<'b>) -> Result<[Expr<'b>; 2]> {
     let (shape, last, vectors) = (table.shape(), vectors.last_axis()?, as_indices(vectors)?.cast(DType::I64));
     let depth = vectors.size(last)?;
     ensure!(depth <= shape.rank(), "indices of {depth} coordinates do not fit the shape {shape}");

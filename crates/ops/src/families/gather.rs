@@ -3,7 +3,7 @@
 use ringstep_ir::{BinaryOp, Expr, Indexing, Type};
 use ringstep_tensor::{DType, Result, Shape, Tensor, ensure};
 
-use super::common::{alike, along, as_indices, axis_in, expect_rank, is_below, natural};
+use super::common::{alike, along, as_indices, axis_in, expect_rank, is_below, natural, sizes_tensor};
 use super::math::{alongside, divisor};
 use crate::Lowering;
 use crate::registry::Registry;
@@ -80,9 +80,18 @@ fn gather<'b>(cx: &mut Lowering<'_, 'b>, table: Expr<'b>, axis: Option<i64>) -> 
     cx.output(table.gather(indices, Indexing { axis, batch })?)
 }
 
+/// The rows at these positions.
+pub(super) fn picked<'b>(rows: Expr<'b>, positions: &[usize]) -> Result<Expr<'b>> {
+    rows.gather(rows.builder().constant(sizes_tensor(positions, DType::I64)?), ROWS)
+}
+
+pub(super) fn empty_fold(like: Expr<'_>, op: BinaryOp) -> Result<Expr<'_>> {
+    like.builder().zeros(&Type::new(like.dtype(), [0]))?.reduce_all(op)
+}
+
 /// The value of a segment that has no elements: that of an empty fold, but finite.
 fn empty_segment(like: Expr<'_>, op: BinaryOp) -> Result<Expr<'_>> {
-    let identity = like.builder().zeros(&Type::new(like.dtype(), [0]))?.reduce_all(op)?;
+    let identity = empty_fold(like, op)?;
     let largest = match like.dtype() {
         DType::F16 => 65504.0,
         DType::BF16 => f32::from_bits(0x7f7f_0000).into(),

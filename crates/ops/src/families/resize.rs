@@ -1,7 +1,7 @@
 //! Resizing images, one axis after the other.
 
 use ringstep_ir::{Expr, Indexing, UnaryOp};
-use ringstep_tensor::{DType, Result, Shape, ensure};
+use ringstep_tensor::{DType, Result, Shape, bail, ensure};
 
 use super::common::{along, expect_rank, pull_back};
 use crate::Lowering;
@@ -44,13 +44,28 @@ pub(super) fn declare(ops: &mut Registry) {
 
 /// How the pixels of the result lie over those of the source.
 #[derive(Clone, Copy, PartialEq)]
-enum Alignment {
+pub(super) enum Alignment {
     /// The first pixels coincide.
     Origin,
     /// The first and the last pixels coincide.
     Corners,
     /// The outer edges coincide.
     Edges,
+}
+
+pub(super) fn alignment(cx: &Lowering) -> Result<Alignment> {
+    Ok(match (cx.attr("align_corners")?, cx.attr_or("half_pixel_centers", false)?) {
+        (true, true) => bail!(InvalidArgument, "align_corners and half_pixel_centers exclude each other"),
+        (true, _) => Alignment::Corners,
+        (_, true) => Alignment::Edges,
+        _ => Alignment::Origin,
+    })
+}
+
+/// How far apart in the source two neighbouring pixels of the result are.
+pub(super) fn source_pixels_each(from: usize, to: usize, alignment: Alignment) -> f32 {
+    let skipped = usize::from(alignment == Alignment::Corners && to > 1);
+    (from - skipped) as f32 / (to - skipped) as f32
 }
 
 /// Resamples one axis, given each new pixel's position in the source. With `Edges`, pixel 0 has its centre at 0.5.
@@ -60,16 +75,10 @@ fn resized<'b>(cx: &Lowering, mut images: Expr<'b>, size: &Shape, method: Method
     expect_rank(images, 4, "the images")?;
     let shape = images.shape();
     ensure!(size.rank() == 2 && size.count() > 0 && shape[1] * shape[2] > 0, "cannot resize {shape} to {size}");
-    let (corners, edges): (bool, bool) = (cx.attr("align_corners")?, cx.attr("half_pixel_centers")?);
-    ensure!(!(corners && edges), "align_corners and half_pixel_centers exclude each other");
-    let alignment = match (corners, edges) {
-        (true, _) => Alignment::Corners,
-        (_, true) => Alignment::Edges,
-        _ => Alignment::Origin,
-    };
+    let alignment = alignment(cx)?;
     for axis in [2, 1].into_iter().filter(|&axis| shape[axis] != size[axis - 1]) {
         let (from, to) = (shape[axis], size[axis - 1]);
-        let scale = if corners && to > 1 { (from - 1) as f32 / (to - 1) as f32 } else { from as f32 / to as f32 };
+        let (scale, edges) = (source_pixels_each(from, to, alignment), alignment == Alignment::Edges);
         let positions = (images.builder().iota(DType::F32, to)? + if edges { 0.5 } else { 0.0 }) * f64::from(scale);
         images = method(images, axis, positions, alignment)?;
     }

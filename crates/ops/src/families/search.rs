@@ -1,11 +1,10 @@
 //! Ops that look for elements. Where their results' shapes depend on what they find, they run on the host.
 
-use ringstep_ir::Expr;
 use ringstep_tensor::{Bool, DType, Result, Tensor, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::common::sizes_tensor;
-use super::gather::ROWS;
+use super::gather::{ROWS, picked};
 use crate::registry::Registry;
 use crate::{Kernel, Lowering};
 
@@ -53,10 +52,6 @@ fn with_keys<T>(vector: &Tensor, visit: impl FnOnce(Vec<Option<&[u8]>>) -> T) ->
     })
 }
 
-fn picked<'b>(cx: &mut Lowering<'_, 'b>, positions: &[usize]) -> Result<Expr<'b>> {
-    cx.input(0)?.gather(cx.builder().constant(sizes_tensor(positions, DType::I64)?), ROWS)
-}
-
 /// Outputs the distinct elements and each element's place among them, and returns how often each occurs.
 fn unique(cx: &mut Lowering) -> Result<Vec<usize>> {
     let (mut firsts, mut places, mut counts) = (Vec::new(), Vec::new(), Vec::new());
@@ -72,7 +67,7 @@ fn unique(cx: &mut Lowering) -> Result<Vec<usize>> {
             places.push(place);
         }
     })?;
-    let distinct = picked(cx, &firsts)?;
+    let distinct = picked(cx.input(0)?, &firsts)?;
     cx.output(distinct)?;
     cx.output_constant(sizes_tensor(&places, cx.attr("out_idx")?)?)?;
     Ok(counts)
@@ -91,7 +86,7 @@ fn difference(cx: &mut Lowering) -> Result<()> {
             (0..keys.len()).filter(|&at| keys[at].is_none_or(|key| !unwanted.contains(key))).collect()
         })
     })??;
-    let remaining = picked(cx, &kept)?;
+    let remaining = picked(cx.input(0)?, &kept)?;
     cx.output(remaining)?;
     cx.output_constant(sizes_tensor(&kept, cx.attr("out_idx")?)?)
 }

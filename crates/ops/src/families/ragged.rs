@@ -1,0 +1,206 @@
+//! Ragged tensors: flat values under levels of *splits*, which say where each row of the level below begins.
+
+use std::ops::Range;
+
+use ringstep_tensor::{DType, Result, Shape, Tensor, bail, ensure};
+
+use super::common::{expect_rank, natural, sizes_tensor};
+use super::gather::{ROWS, picked};
+use crate::registry::Registry;
+use crate::{Kernel, Lowering};
+
+/// The most rows or values that an op may spell out from a few numbers.
+const MAX_SPELT_OUT: usize = 1 << 28;
+
+pub(super) fn declare(ops: &mut Registry) {
+    ops.op(
+        "RaggedGather(params_nested_splits: PARAMS_RAGGED_RANK*Tsplits, params_dense_values: Tvalues, \
+         indices: Tindices) -> (output_nested_splits: OUTPUT_RAGGED_RANK*Tsplits, output_dense_values: Tvalues) \
+         {Tvalues: type, Tindices: type, Tsplits: type = int64, PARAMS_RAGGED_RANK: int, OUTPUT_RAGGED_RANK: int}",
+        gather,
+    );
+    ops.declare(
+        "RaggedRange(starts: T, limits: T, deltas: T) -> (rt_nested_splits: Tsplits, rt_dense_values: T) \
+         {T: type = int32, Tsplits: type = int64}",
+        Kernel::Host(ranges),
+    );
+    ops.op(
+        "RaggedTensorToTensor(shape: Tshape, values: T, default_value: T, \
+         row_partition_tensors: num_row_partition_tensors*Tindex) -> (result: T) {T: type, Tindex: type, \
+         Tshape: type, num_row_partition_tensors: int, row_partition_types: list(string)}",
+        to_dense,
+    );
+    ops.op(
+        "RaggedTensorToSparse(rt_nested_splits: RAGGED_RANK*Tsplits, rt_dense_values: T) -> (sparse_indices: int64, \
+         sparse_values: T, sparse_dense_shape: int64) {RAGGED_RANK: int, T: type, Tsplits: type = int64}",
+        to_sparse,
+    );
+}
+
+/// Starts at 0, and never falls.
+struct Splits(Vec<usize>);
+
+impl Splits {
+    fn input(cx: &mut Lowering, index: usize) -> Result<Self> {
+        expect_rank(cx.input(index)?, 1, "the splits")?;
+        let splits = cx.ints(index)?;
+        ensure!(splits.first() == Some(&0) && splits.is_sorted(), "the splits must start at 0 and be sorted");
+        Ok(Self(splits.into_iter().map(|split| split as usize).collect()))
+    }
+
+    fn of_lengths(lengths: impl IntoIterator<Item = usize>) -> Result<Self> {
+        let mut splits = vec![0usize];
+        lengths.into_iter().for_each(|length| splits.push(splits[splits.len() - 1].saturating_add(length)));
+        ensure!(splits[splits.len() - 1] <= MAX_SPELT_OUT, "the rows hold more than {MAX_SPELT_OUT} values");
+        Ok(Self(splits))
+    }
+
+    fn of_row_ids(ids: &[i64], rows: usize) -> Result<Self> {
+        ensure!(
+            ids.is_sorted() && ids.iter().all(|id| (0..rows as i64).contains(id)),
+            "the row ids must be sorted and below {rows}"
+        );
+        ensure!(rows <= MAX_SPELT_OUT, "there are more than {MAX_SPELT_OUT} rows");
+        Ok(Self((0..=rows as i64).map(|row| ids.partition_point(|&id| id < row)).collect()))
+    }
+
+    fn rows(&self) -> impl ExactSizeIterator<Item = Range<usize>> {
+        self.0.windows(2).map(|pair| pair[0]..pair[1])
+    }
+
+    fn total(&self) -> usize {
+        self.0[self.0.len() - 1]
+    }
+
+    fn longest(&self) -> usize {
+        self.rows().map(|row| row.len()).max().unwrap_or(0)
+    }
+
+    fn output(&self, cx: &mut Lowering) -> Result<()> {
+        cx.output_constant(sizes_tensor(&self.0, cx.attr("Tsplits")?)?)
+    }
+}
+
+fn check_nesting(levels: &[Splits], values: usize) -> Result<()> {
+    ensure!(!levels.is_empty(), "it needs at least one level of splits");
+    let below = levels[1..].iter().map(|level| level.rows().len()).chain([values]);
+    for (level, below) in levels.iter().zip(below) {
+        ensure!(level.total() == below, "splits that end at {} do not fit {below} rows", level.total());
+    }
+    Ok(())
+}
+
+/// The first `count` inputs, which the values follow.
+fn levels(cx: &mut Lowering, count: usize) -> Result<Vec<Splits>> {
+    let levels = (0..count).map(|index| Splits::input(cx, index)).collect::<Result<Vec<_>>>()?;
+    check_nesting(&levels, cx.input(count)?.size(0)?)?;
+    Ok(levels)
+}
+
+fn gather(cx: &mut Lowering) -> Result<()> {
+    let depth = cx.attr("PARAMS_RAGGED_RANK")?;
+    let (levels, values, shape) = (levels(cx, depth)?, cx.input(depth)?, cx.input(depth + 1)?.shape());
+    let (limit, mut rows) = (levels[0].rows().len(), Vec::new());
+    for index in cx.ints(depth + 1)? {
+        ensure!((0..limit as i64).contains(&index), "the index {index} is out of range: it must be in [0, {limit})");
+        rows.push(index as usize);
+    }
+    // Each further axis of the indices becomes a level whose rows are alike.
+    for axis in 1..shape.rank() {
+        Splits::of_lengths(std::iter::repeat_n(shape[axis], shape[..axis].iter().product()))?.output(cx)?;
+    }
+    for (depth, Splits(level)) in levels.iter().enumerate() {
+        let splits = Splits::of_lengths(rows.iter().map(|&row| level[row + 1] - level[row]))?;
+        if depth + shape.rank() > 0 {
+            splits.output(cx)?;
+        }
+        rows = rows.iter().flat_map(|&row| level[row]..level[row + 1]).collect();
+    }
+    cx.output(picked(values, &rows)?)
+}
+
+fn ranges(cx: &mut Lowering) -> Result<()> {
+    let bounds = cx.inputs::<3>()?;
+    let mut lengths = bounds.iter().filter(|bound| bound.rank() > 0).map(|bound| bound.shape());
+    let shape = lengths.next().unwrap_or_else(|| [1].into());
+    ensure!(
+        shape.rank() == 1 && lengths.all(|other| other == shape),
+        "the bounds must be scalars or equally long vectors"
+    );
+    let [starts, limits, deltas] = [0, 1, 2].map(|at| bounds[at].broadcast_to(&shape));
+    let (starts, limits, deltas) = (starts?, limits?, deltas?);
+    cx.check(deltas.not_equal(0.0), deltas, "a delta cannot be {}")?;
+    let steps = match starts.dtype().is_integer() {
+        true => (limits - starts).cast(DType::F64) / deltas.cast(DType::F64),
+        false => ((limits - starts) / deltas).cast(DType::F64),
+    };
+    let steps = cx.tracer.value_of(steps)?.to_vec::<f64>()?;
+    let splits = Splits::of_lengths(steps.into_iter().map(|steps| steps.ceil() as usize))?;
+    let places = splits.rows().enumerate().flat_map(|(row, values)| (0..values.len()).map(move |step| (row, step)));
+    let (rows, steps): (Vec<_>, Vec<_>) = places.unzip();
+    let steps = cx.builder().constant(sizes_tensor(&steps, DType::I64)?).cast(starts.dtype());
+    splits.output(cx)?;
+    cx.output(picked(starts, &rows)? + steps * picked(deltas, &rows)?)
+}
+
+/// The levels of `RaggedTensorToTensor`, which may come as each value's row.
+fn partitions(cx: &mut Lowering) -> Result<Vec<Splits>> {
+    let (mut levels, mut rows) = (Vec::<Splits>::new(), None);
+    for (kind, index) in cx.attr::<Vec<String>>("row_partition_types")?.iter().zip(3..) {
+        match (kind.as_str(), levels.last().map(Splits::total).or(rows)) {
+            ("FIRST_DIM_SIZE", None) => rows = Some(natural(cx.int(index)?, "the number of rows")?),
+            ("ROW_SPLITS", _) => levels.push(Splits::input(cx, index)?),
+            ("VALUE_ROWIDS", Some(rows)) => levels.push(Splits::of_row_ids(&cx.ints(index)?, rows)?),
+            _ => bail!(InvalidArgument, "partition {} cannot be {kind}", index - 3),
+        }
+    }
+    check_nesting(&levels, cx.input(1)?.size(0)?)?;
+    Ok(levels)
+}
+
+fn to_dense(cx: &mut Lowering) -> Result<()> {
+    let ([wanted, values, default], levels) = (cx.inputs()?, partitions(cx)?);
+    let (outer, inner) = (levels.len() + 1, values.shape()[1..].to_vec());
+    let mut sizes = vec![levels[0].rows().len()];
+    sizes.extend(levels.iter().map(Splits::longest).chain(inner.iter().copied()));
+    if wanted.rank() > 0 {
+        let wanted = cx.ints(0)?;
+        let fits = |(&wanted, &size): (&i64, &usize)| wanted == -1 || wanted == size as i64;
+        let fits = wanted.len() == sizes.len() && wanted.iter().zip(&sizes).skip(outer).all(fits);
+        ensure!(fits, "the shape {wanted:?} does not fit a ragged tensor of {sizes:?}");
+        for (size, wanted) in sizes.iter_mut().zip(wanted).filter(|&(_, wanted)| wanted != -1) {
+            *size = natural(wanted, "a size")?;
+        }
+    }
+    let shape = Shape::from(sizes);
+    shape.check()?;
+    // Where each row of a level lies among all of that level in the result. What is cut off lies at -1.
+    let place = |parent: i64, at: usize, width: usize| {
+        if parent >= 0 && at < width { parent * width as i64 + at as i64 } else { -1 }
+    };
+    let mut places = Vec::from_iter((0..levels[0].rows().len()).map(|row| place(0, row, shape[0])));
+    for (level, &width) in levels.iter().zip(&shape[1..]) {
+        let rows = level.rows().zip(places);
+        places = rows.flat_map(|(row, parent)| (0..row.len()).map(move |at| place(parent, at, width))).collect();
+    }
+    ensure!(default.rank() <= inner.len(), "a default of shape {} does not fit values of {inner:?}", default.shape());
+    let table = default.broadcast_to([&[shape[..outer].iter().product()], &inner[..]].concat())?;
+    cx.output(table.scatter(cx.builder().constant(Tensor::vector(&places)), values, ROWS, None)?.reshape(shape)?)
+}
+
+fn to_sparse(cx: &mut Lowering) -> Result<()> {
+    let depth = cx.attr("RAGGED_RANK")?;
+    let (levels, values) = (levels(cx, depth)?, cx.input(depth)?);
+    let mut sizes = vec![levels[0].rows().len()];
+    let mut places = Vec::from_iter((0..sizes[0]).map(|row| vec![row]));
+    let mut descend = |width, length: &dyn Fn(usize) -> usize| {
+        let children = |(row, place): (usize, Vec<usize>)| (0..length(row)).map(move |at| [&place[..], &[at]].concat());
+        places = std::mem::take(&mut places).into_iter().enumerate().flat_map(children).collect();
+        sizes.push(width);
+    };
+    levels.iter().for_each(|level| descend(level.longest(), &|row| level.0[row + 1] - level.0[row]));
+    values.shape()[1..].iter().for_each(|&size| descend(size, &|_| size));
+    cx.output_constant(sizes_tensor(&places.concat(), DType::I64)?.reshape([places.len(), sizes.len()])?)?;
+    cx.output(values.reshape([values.count()])?)?;
+    cx.output_constant(sizes_tensor(&sizes, DType::I64)?)
+}
