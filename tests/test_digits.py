@@ -97,7 +97,9 @@ def test_training_leaves_its_inputs_alone(program, digits):
 
 
 def threads_while_training(program, threads):
-    command = program.command("train", MODEL, **TRAIN | {"epochs": 1_000_000}, threads=threads, json=True)
+    command = program.command(
+        "train", MODEL, **TRAIN | {"epochs": 1_000_000}, threads=threads, replicas=threads, json=True
+    )
     with subprocess.Popen(command, cwd=program.folder, stdout=subprocess.PIPE) as process:
         try:
             names = []

@@ -48,6 +48,11 @@ impl Threads {
     pub fn connect(&mut self, processes: Arc<Group>) {
         self.processes = Some(processes);
     }
+
+    /// Runs `job` once for each of `tasks`, on as many of the threads as there are tasks.
+    pub fn share(&mut self, tasks: usize, job: &(dyn Fn() + Sync)) {
+        self.team.share(tasks, &|_, _| job());
+    }
 }
 
 /// The compiled replicas of one graph.

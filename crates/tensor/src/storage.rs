@@ -4,16 +4,21 @@ use std::any::Any;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use crate::{Result, error};
+use memmap2::MmapMut;
+
+use crate::{Error, Result, error};
 
 /// A cache line, and the widest SIMD register.
 const ALIGNMENT: usize = 64;
+const HUGE_PAGE: usize = 2 << 20;
 
 /// Zero-initialised bytes that start on a cache line.
 #[derive(Default)]
 pub struct AlignedBytes {
     // Over-allocating keeps the allocator's `calloc` path, which maps zero pages lazily; a raised alignment loses it.
     words: Box<[u128]>,
+    /// In place of the words, for memory on huge pages.
+    map: Option<MmapMut>,
     start: usize,
     len: usize,
 }
@@ -21,25 +26,44 @@ pub struct AlignedBytes {
 impl AlignedBytes {
     /// `len` zero bytes, or `ResourceExhausted`.
     pub fn zeroed(len: usize) -> Result<Self> {
-        let words: Box<[u128]> = bytemuck::try_zeroed_slice_box(len.saturating_add(ALIGNMENT).div_ceil(16))
-            .map_err(|()| error!(ResourceExhausted, "cannot allocate {len} bytes"))?;
+        // Below this, the heap's reuse of freed blocks saves more than huge pages do.
+        if len >= 4 * HUGE_PAGE {
+            return Self::on_huge_pages(len);
+        }
+        let words: Box<[u128]> =
+            bytemuck::try_zeroed_slice_box((len + ALIGNMENT).div_ceil(16)).map_err(|()| refusal(len))?;
         let start = words.as_ptr().addr().wrapping_neg() % ALIGNMENT;
-        Ok(Self { words, start, len })
+        Ok(Self { words, map: None, start, len })
     }
+
+    /// The same on huge pages, which spare most TLB misses, and may waste up to one page.
+    pub fn on_huge_pages(len: usize) -> Result<Self> {
+        let mapped = len.div_ceil(HUGE_PAGE).saturating_add(1).saturating_mul(HUGE_PAGE);
+        let map = MmapMut::map_anon(mapped).map_err(|_| refusal(len))?;
+        // It is only advice: small pages work too.
+        #[cfg(target_os = "linux")]
+        let _ = map.advise(memmap2::Advice::HugePage);
+        let start = map.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
+        Ok(Self { words: Box::default(), map: Some(map), start, len })
+    }
+}
+
+fn refusal(len: usize) -> Error {
+    error!(ResourceExhausted, "cannot allocate {len} bytes")
 }
 
 impl Deref for AlignedBytes {
     type Target = [u8];
     #[inline]
     fn deref(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.words)[self.start..][..self.len]
+        &self.map.as_deref().unwrap_or(bytemuck::cast_slice(&self.words))[self.start..][..self.len]
     }
 }
 
 impl DerefMut for AlignedBytes {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut bytemuck::cast_slice_mut(&mut self.words)[self.start..][..self.len]
+        &mut self.map.as_deref_mut().unwrap_or(bytemuck::cast_slice_mut(&mut self.words))[self.start..][..self.len]
     }
 }
 

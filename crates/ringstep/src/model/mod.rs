@@ -173,8 +173,8 @@ impl Model {
         self.handles().iter().map(|handle| Variable::of(handle)?.read()).collect()
     }
 
-    pub(crate) fn threads(&self) -> usize {
-        self.0.context.threads()
+    pub(crate) fn context(&self) -> &crate::Context {
+        &self.0.context
     }
 
     pub(crate) fn names(&self) -> Arc<Names> {

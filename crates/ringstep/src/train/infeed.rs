@@ -2,13 +2,13 @@
 
 use std::ops::ControlFlow;
 
-use ringstep_runtime::Queue;
+use ringstep_runtime::{Context, Queue};
 use ringstep_tensor::{Code, Result, Tensor};
 
 use super::shuffle::Shuffler;
 use crate::data::Batching;
 
-/// The infeed thread takes a core from computation whenever it wakes, so it copies this much each time.
+/// How much the infeed thread copies each time that it wakes.
 const CHUNK_BYTES: usize = 4 << 20;
 /// One chunk is filled while the other is trained on.
 const CHUNKS: usize = 2;
@@ -16,8 +16,8 @@ const CHUNKS: usize = 2;
 enum Source<'a> {
     /// Views of the data itself.
     InOrder,
-    /// Batches that this thread copies, into buffers of its own, when it needs them.
-    Shuffled(Shuffler<'a>, Vec<Tensor>),
+    /// Batches that the context's threads copy into these buffers, between steps.
+    Shuffled(Shuffler<'a>, Vec<Tensor>, &'a Context),
     /// Chunks that another thread copies ahead of time.
     Queued(&'a Queues),
 }
@@ -47,12 +47,12 @@ pub struct Infeed<'a> {
 }
 
 impl Infeed<'_> {
-    /// Runs `train` with an infeed that shuffles if there is a `seed`, on a thread of its own if that is allowed.
+    /// Runs `train` with an infeed that shuffles if there is a `seed`, on a thread of its own unless given `copiers`.
     pub fn run<T>(
         tensors: &[Tensor],
         batching: Batching,
         seed: Option<u64>,
-        may_start_thread: bool,
+        copiers: Option<&Context>,
         train: impl FnOnce(&mut Infeed) -> Result<T>,
     ) -> Result<T> {
         let Batching { rows, size } = batching;
@@ -60,14 +60,14 @@ impl Infeed<'_> {
             return train(&mut Infeed { tensors, batching, chunk_rows: rows, source: Source::InOrder });
         };
         let size = size.min(rows);
-        if !may_start_thread {
+        if let Some(copiers) = copiers {
             let shuffler = Shuffler::new(tensors, rows, size, seed);
             let buffers = shuffler.buffers()?;
             return train(&mut Infeed {
                 tensors,
                 batching,
                 chunk_rows: size,
-                source: Source::Shuffled(shuffler, buffers),
+                source: Source::Shuffled(shuffler, buffers, copiers),
             });
         }
 
@@ -82,7 +82,7 @@ impl Infeed<'_> {
                 let _closer = CloseOnDrop(queues);
                 loop {
                     let mut chunk = queues.emptied.dequeue()?;
-                    shuffler.fill(&mut chunk)?;
+                    shuffler.fill(&mut chunk, None)?;
                     queues.filled.enqueue(chunk)?;
                 }
             })?;
@@ -118,7 +118,9 @@ impl Infeed<'_> {
             };
             let flow = match source {
                 Source::InOrder => train_on(tensors)?,
-                Source::Shuffled(shuffler, buffers) => shuffler.fill(buffers).and_then(|()| train_on(buffers))?,
+                Source::Shuffled(shuffler, buffers, copiers) => {
+                    shuffler.fill(buffers, Some(copiers)).and_then(|()| train_on(buffers))?
+                }
                 Source::Queued(queues) => {
                     let chunk = queues.filled.dequeue()?;
                     let flow = train_on(&chunk)?;
@@ -147,6 +149,10 @@ mod tests {
 
     use super::*;
 
+    fn copiers(threaded: bool) -> Option<Context> {
+        (!threaded).then(|| Context::with_cpus(1).unwrap())
+    }
+
     /// The row numbers in each batch of two epochs. Rows are `width` bytes wide, and a string and a scalar come along.
     fn batches(batching: Batching, width: usize, seed: Option<u64>, threaded: bool) -> Vec<Vec<i64>> {
         let numbers = Vec::from_iter(0..batching.rows as i64);
@@ -166,7 +172,7 @@ mod tests {
             Ok(ControlFlow::Continue(()))
         };
         let train = |infeed: &mut Infeed| (0..2).try_for_each(|_| infeed.epoch(&mut arguments, &mut record).map(drop));
-        Infeed::run(&tensors, batching, seed, threaded, train).unwrap();
+        Infeed::run(&tensors, batching, seed, copiers(threaded).as_ref(), train).unwrap();
         batches
     }
 
@@ -204,7 +210,7 @@ mod tests {
                 Ok(ControlFlow::Continue(()))
             };
             let train = |infeed: &mut Infeed| infeed.epoch(&mut arguments, record).map(drop);
-            Infeed::run(&tensors, Batching { rows: 6, size: 1 }, Some(0), threaded, train).unwrap();
+            Infeed::run(&tensors, Batching { rows: 6, size: 1 }, Some(0), copiers(threaded).as_ref(), train).unwrap();
             assert_eq!(addresses, addresses[..buffers].repeat(6 / buffers));
         }
     }

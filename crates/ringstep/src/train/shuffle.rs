@@ -1,8 +1,13 @@
 //! Copying rows in an order that depends on the seed and the epoch alone.
 
+use parking_lot::Mutex;
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{RngCore, SeedableRng};
+use ringstep_runtime::Context;
 use ringstep_tensor::{DType, Result, Tensor};
+
+/// How much one thread copies at a time.
+const PIECE_BYTES: usize = 64 << 10;
 
 /// Fills `order` with a permutation of its indices.
 ///
@@ -44,8 +49,9 @@ impl<'a> Shuffler<'a> {
         self.tensors.iter().map(buffer).collect()
     }
 
-    /// Copies the next rows into `buffers`. An epoch's last chunk may leave their end as it was.
-    pub fn fill(&mut self, buffers: &mut [Tensor]) -> Result<()> {
+    /// Copies the next rows into `buffers`, alone or on the threads of `copiers`. An epoch's last chunk may leave their
+    /// end as it was.
+    pub fn fill(&mut self, buffers: &mut [Tensor], copiers: Option<&Context>) -> Result<()> {
         if self.taken == self.order.len() {
             (self.epoch, self.taken) = (self.epoch + 1, 0);
             permute(&mut self.order, self.seed, self.epoch);
@@ -63,8 +69,19 @@ impl<'a> Shuffler<'a> {
                 *buffer = Tensor::from_strings(tensor.shape().with(0, rows.len()), picked)?;
             } else {
                 let (source, width) = (tensor.bytes(), width * tensor.dtype().size());
-                let pairs = buffer.bytes_mut()?.chunks_exact_mut(width).zip(rows);
-                pairs.for_each(|(target, row)| target.copy_from_slice(&source[row * width..][..width]));
+                let piece_rows = PIECE_BYTES.div_ceil(width);
+                let pieces =
+                    Mutex::new(buffer.bytes_mut()?.chunks_mut(piece_rows * width).zip(rows.chunks(piece_rows)));
+                let copy_piece = || {
+                    let Some((piece, rows)) = pieces.lock().next() else { return };
+                    let pairs = piece.chunks_exact_mut(width).zip(rows);
+                    pairs.for_each(|(target, row)| target.copy_from_slice(&source[row * width..][..width]));
+                };
+                let count = rows.len().div_ceil(piece_rows);
+                match copiers.filter(|_| count > 1) {
+                    Some(copiers) => copiers.share(count, &copy_piece),
+                    None => (0..count).for_each(|_| copy_piece()),
+                }
             }
         }
         Ok(())

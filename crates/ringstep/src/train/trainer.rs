@@ -92,7 +92,9 @@ impl Trainer {
         let mut arguments = [&examples.tensors[..], model.handles(), &step.state].concat();
         let (mut outputs, mut history) = (Vec::new(), Vec::new());
         let (seed, steps) = (options.shuffle.then_some(options.seed), examples.batching.steps());
-        Infeed::run(&examples.tensors, examples.batching, seed, model.threads() > 1, |infeed| {
+        // Without a core of its own, an infeed thread stalls a replica for longer than the copy takes them all.
+        let copiers = Some(model.context()).filter(|context| context.threads() == 1 || !context.has_spare_core());
+        Infeed::run(&examples.tensors, examples.batching, seed, copiers, |infeed| {
             for epoch in 1..=options.epochs {
                 let (start, mut totals, mut number) = (Instant::now(), Totals::default(), 0);
                 let flow = infeed.epoch(&mut arguments, |arguments, rows| {

@@ -78,6 +78,16 @@ impl Context {
     pub fn rank(&self) -> usize {
         self.0.budget.processes.0
     }
+
+    /// Whether the budgets of threads, of this process and any launched with it, leave a core unused.
+    pub fn has_spare_core(&self) -> bool {
+        self.threads() * self.0.budget.processes.1 < ringstep_threads::usable_cores()
+    }
+
+    /// Calls `job` `times` times, on the threads that compute, and waits for all of the calls.
+    pub fn share(&self, times: usize, job: &(dyn Fn() + Sync)) {
+        self.0.budget.with_threads(|threads| threads.share(times, job));
+    }
 }
 
 /// A rough count of the multiply-adds and elements of a graph.
