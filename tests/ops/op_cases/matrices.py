@@ -27,7 +27,9 @@ def cases():
     dominant, _ = well_conditioned(2, 1, size=3, dtype=np.float32)
     yield call("MatrixTriangularSolve", dominant, values(4, 3, 2))
     yield call("MatrixTriangularSolve", dominant + np.triu(np.full((3, 3), np.nan, np.float32), 1), values(3, 2))
-    yield call("Cholesky", np.stack([dominant[0, 0], -dominant[0, 0]]))
+    # Above the NaNs of a matrix that is not definite, TensorFlow leaves memory uninitialized.
+    indefinite = call("Cholesky", np.stack([dominant[0, 0], -dominant[0, 0]]))
+    yield indefinite.but(equivalent=(indefinite, lambda outputs: [np.tril(outputs[0])]))
     yield from (call(op, SINGULAR) for op in ("MatrixDeterminant", "LogMatrixDeterminant"))
     yield refused("not invertible", "MatrixInverse", SINGULAR)
     yield refused("not invertible", "MatrixSolve", SINGULAR, values(3, 1))

@@ -45,7 +45,7 @@ impl Splits {
         expect_rank(cx.input(index)?, 1, "the splits")?;
         let splits = cx.ints(index)?;
         ensure!(splits.first() == Some(&0) && splits.is_sorted(), "the splits must start at 0 and be sorted");
-        Ok(Self(splits.into_iter().map(|split| split as usize).collect()))
+        Self::of_lengths(splits.windows(2).map(|pair| (pair[1] - pair[0]) as usize))
     }
 
     fn of_lengths(lengths: impl IntoIterator<Item = usize>) -> Result<Self> {
@@ -131,7 +131,7 @@ fn ranges(cx: &mut Lowering) -> Result<()> {
     let (starts, limits, deltas) = (starts?, limits?, deltas?);
     cx.check(deltas.not_equal(0.0), deltas, "a delta cannot be {}")?;
     let steps = match starts.dtype().is_integer() {
-        true => (limits - starts).cast(DType::F64) / deltas.cast(DType::F64),
+        true => (limits.cast(DType::I64) - starts.cast(DType::I64)).cast(DType::F64) / deltas.cast(DType::F64),
         false => ((limits - starts) / deltas).cast(DType::F64),
     };
     let steps = cx.tracer.value_of(steps)?.to_vec::<f64>()?;
