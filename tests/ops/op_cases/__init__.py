@@ -1,10 +1,10 @@
-"""The calls on which each op is compared with TensorFlow, by family."""
+"""The calls on which each op is compared with TensorFlow. Each module with a `cases` function is a family."""
 
+import importlib
+import pkgutil
 from collections import defaultdict
 
-from . import arrays, elementwise, images, indexing, matrices, networks, segments, sparse, state, sums
-
 CASES = defaultdict(list)
-for family in (arrays, elementwise, images, indexing, matrices, networks, segments, sparse, state, sums):
-    for case in family.cases():
+for module in pkgutil.iter_modules(__path__):
+    for case in getattr(importlib.import_module(f"{__name__}.{module.name}"), "cases", list)():
         CASES[case.op].append(case)

@@ -8,12 +8,14 @@
 
 mod bundle;
 mod convert;
+mod example;
 mod graph;
 mod objects;
 mod saved_model;
 mod topology;
 
 pub use bundle::*;
+pub use example::*;
 pub use graph::*;
 pub use objects::*;
 pub use prost::Message;

@@ -13,6 +13,7 @@ mod graph;
 mod linear_algebra;
 mod math;
 mod normalization;
+mod numeric;
 mod optimizers;
 mod padding;
 mod pools;
@@ -30,7 +31,9 @@ mod shapes;
 mod slices;
 mod sparse;
 mod suppression;
+mod text;
 mod variables;
+mod vision;
 mod window;
 
 use crate::registry::Registry;
@@ -48,6 +51,7 @@ pub(crate) fn declare(ops: &mut Registry) {
     linear_algebra::declare(ops);
     math::declare(ops);
     normalization::declare(ops);
+    numeric::declare(ops);
     optimizers::declare(ops);
     padding::declare(ops);
     pools::declare(ops);
@@ -65,5 +69,7 @@ pub(crate) fn declare(ops: &mut Registry) {
     slices::declare(ops);
     sparse::declare(ops);
     suppression::declare(ops);
+    text::declare(ops);
     variables::declare(ops);
+    vision::declare(ops);
 }
