@@ -27,6 +27,8 @@ pub struct Library {
     gradients: RwLock<FxHashMap<String, String>>,
     custom_gradients: RwLock<FxHashMap<String, CustomGradient>>,
     instances: Mutex<FxHashMap<FunctionRef, Arc<Program>>>,
+    /// The state of the random ops in these functions, and in the graphs that are linked with them.
+    pub random_streams: crate::RandomStreams,
 }
 
 impl Library {

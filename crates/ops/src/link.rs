@@ -207,9 +207,15 @@ impl<'a> Body<'a> {
             let custom = linker.library.custom_gradient_of(node).and_then(|gradient| {
                 Some((gradient.captures.iter().map(captured).collect::<Option<Vec<_>>>()?, gradient))
             });
+            let function = self.function.and_then(|function| function.signature.as_ref());
+            let drawing = function.filter(|_| OpDef::find(&node.op).is_some_and(OpDef::has_stream)).map(|function| {
+                let mut node = node.clone();
+                node.attr.insert(crate::streams::FUNCTION_OF_STREAM.into(), Attr::from(&*function.name).to_proto());
+                node
+            });
             linked[position] = match custom {
                 Some((captures, gradient)) => linker.link_with_gradient(node, gradient, &inputs, &captures, &after)?,
-                None => linker.link(node, &inputs, &after)?,
+                None => linker.link(drawing.as_ref().unwrap_or(node), &inputs, &after)?,
             };
         }
         resolve_all(&mut { results }, &linked)

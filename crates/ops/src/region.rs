@@ -28,6 +28,24 @@ pub enum Source {
     Variable(usize),
 }
 
+/// Where the handle of a region's variable is.
+pub enum Holder {
+    /// In a slot.
+    Slot(Slot),
+    /// Here: the variable is the state of an op, which the program does not see.
+    Hidden(Tensor),
+}
+
+impl Holder {
+    /// The variable, given the program's slots.
+    pub fn variable<'a>(&'a self, slots: &'a [Option<Tensor>]) -> Result<&'a Variable> {
+        Variable::of(match self {
+            Self::Slot(slot) => slots[*slot].as_ref().expect("a slot is filled from its definition to its last use"),
+            Self::Hidden(handle) => handle,
+        })
+    }
+}
+
 /// Where a result of a region is found once its graph has run.
 #[derive(Clone)]
 pub enum Place {
@@ -48,8 +66,8 @@ pub enum Place {
 pub struct Compiled {
     pub graph: Graph,
     pub params: Vec<Source>,
-    /// The slot of each variable's handle, and its new value if it is written. The variables must be distinct.
-    pub variables: Vec<(Slot, Option<Place>)>,
+    /// Each variable's handle, and its new value if it is written. The variables must be distinct.
+    pub variables: Vec<(Holder, Option<Place>)>,
     /// The slots that later instructions read, or that the program returns.
     pub results: Vec<(Slot, Place)>,
     /// Whether a failure may only mean that the data needs another plan.
@@ -191,7 +209,8 @@ fn connect(program: &Program, range: Range<usize>, tracer: &Tracer) -> Result<Co
     }
     let mut variables = Vec::new();
     for traced in &tracer.variables {
-        variables.push((traced.slot, traced.written.map(|value| place_of(value, traced.param)).transpose()?));
+        let holder = traced.hidden.clone().map_or(Holder::Slot(traced.slot), Holder::Hidden);
+        variables.push((holder, traced.written.map(|value| place_of(value, traced.param)).transpose()?));
     }
     Ok(Compiled {
         graph: tracer.builder.finish(outputs)?,

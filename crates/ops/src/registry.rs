@@ -58,8 +58,14 @@ impl OpDef {
         let OpSignature { inputs, outputs, attrs, .. } = self.signature();
         matches!(self.kernel, Kernel::Runtime | Kernel::Waiting)
             || outputs.is_empty()
+            || self.has_stream()
             || inputs.iter().any(|input| input.is_ref || input.ty == ArgType::Fixed(DType::Resource))
             || attrs.iter().any(|attr| attr.kind == AttrKind::Func)
+    }
+
+    /// Whether it draws from a random stream of its own.
+    pub(crate) fn has_stream(&self) -> bool {
+        self.declaration.contains("seed2: int")
     }
 
     /// Every op, sorted by name.

@@ -39,6 +39,8 @@ impl<'b> Operand<'b> {
 pub(crate) struct TracedVariable<'b> {
     /// The first slot that was seen to hold its handle.
     pub slot: Slot,
+    /// The handle of a hidden variable, which no slot holds. Its `slot` is then a number beyond the program's.
+    pub hidden: Option<Tensor>,
     initial_value: Option<Tensor>,
     /// The parameter for its initial value, once that has been read.
     pub param: Option<Expr<'b>>,
@@ -215,10 +217,28 @@ impl<'b> Tracer<'b> {
         } else {
             let initial_value = variable.value();
             self.guards.push((slot, Guard::Variable(initial_value.as_ref().map(Type::of), variable.fixed_dtype())));
-            self.variables.push(TracedVariable { slot, initial_value, param: None, written: None });
+            self.variables.push(TracedVariable { slot, hidden: None, initial_value, param: None, written: None });
         }
         self.by_slot.insert(slot, index);
         Ok(index)
+    }
+
+    /// The slot that stands for a variable which the runtime keeps for an op. Its type must never change.
+    pub fn hidden_variable(&mut self, handle: Tensor) -> Result<Slot> {
+        let variable = Variable::of(&handle)?;
+        let index = *self.by_address.entry(variable).or_insert(self.variables.len());
+        let slot = Slot::MAX - index;
+        if self.by_slot.insert(slot, index).is_none() {
+            let initial_value = variable.value();
+            self.variables.push(TracedVariable {
+                slot,
+                hidden: Some(handle),
+                initial_value,
+                param: None,
+                written: None,
+            });
+        }
+        Ok(slot)
     }
 
     pub fn variable_type(&mut self, slot: Slot) -> Result<Option<Type>> {

@@ -74,7 +74,7 @@ impl Context {
         let count = options.cpu_devices.unwrap_or(1);
         ensure!((1..=MAX_DEVICES).contains(&count), "the number of CPU devices must be from 1 to {MAX_DEVICES}");
         let system = System::new(count);
-        Ok(Self(Arc::new(Shared {
+        let context = Self(Arc::new(Shared {
             library: Library::default(),
             budget: Budget::new(options)?,
             cpus: system.devices(),
@@ -86,7 +86,12 @@ impl Context {
             runners: RwLock::default(),
             custom_devices: Mutex::default(),
             next_custom_id: AtomicU32::new(0),
-        })))
+        }));
+        // The processes of a launch compute one device's results, so they must draw the same numbers.
+        if context.0.budget.processes.1 > 1 {
+            context.random_streams().reseed(0);
+        }
+        Ok(context)
     }
 
     /// The size of the thread budget.
@@ -102,6 +107,11 @@ impl Context {
     /// The functions that ops and graphs may call.
     pub fn library(&self) -> &Library {
         &self.0.library
+    }
+
+    /// The state of the stateful random ops, to seed it, to store it and to restore it.
+    pub fn random_streams(&self) -> &ringstep_ops::RandomStreams {
+        &self.0.library.random_streams
     }
 
     /// Adds a function, which can then be run as an op of its name.

@@ -1,4 +1,4 @@
-//! Stateless random numbers, from the same Philox stream as TensorFlow's.
+//! Uniform and normal random numbers, from the same Philox stream as TensorFlow's.
 
 use std::f64::consts::TAU;
 
@@ -8,10 +8,13 @@ use ringstep_tensor::{DType, Result, Shape, Tensor, bail, ensure, error};
 
 use super::common::{alike, expect_rank};
 use crate::registry::Registry;
+use crate::streams::FUNCTION_OF_STREAM;
 use crate::{Kernel, Lowering};
 
 /// The key under which a seed is scrambled into a key and a counter.
 const SEEDING_KEY: [u32; 2] = [0x3ec8_f720, 0x0246_1e29];
+/// How far a stateful op moves on in its stream for each number that it gives.
+const BLOCKS_PER_RESULT: usize = 256;
 const PHILOX: i32 = 1;
 /// Leaves the algorithm to the device, which on a CPU is Philox.
 const AUTO_SELECT: i32 = 3;
@@ -70,6 +73,15 @@ pub(super) fn declare(ops: &mut Registry) {
          {dtype: type, T: type, Tseed: type = int64}",
         |cx| integers_between(cx, Stream::seeded),
     );
+    alike!(ops, "(shape: T) -> (output: dtype) {seed: int = 0, seed2: int = 0, dtype: type, T: type}", {
+        RandomUniform => |cx| draw(cx, Stream::own, uniform),
+        RandomStandardNormal => |cx| draw(cx, Stream::own, normal),
+    });
+    ops.op(
+        "RandomUniformInt(shape: T, minval: Tout, maxval: Tout) -> (output: Tout) {seed: int = 0, seed2: int = 0, \
+         Tout: type, T: type}",
+        |cx| integers_between(cx, Stream::own),
+    );
 }
 
 /// A key of two words and a counter of four.
@@ -104,6 +116,32 @@ impl<'b> Stream<'b> {
         ensure!(fits, "expected a key of shape [1] and a counter of [2], not {} and {}", key.shape(), counter.shape());
         let counter = counter.slice_axis(0, 0..2)?.bitcast(DType::U32)?.reshape([4])?;
         Ok(Self { key: key.bitcast(DType::U32)?.reshape([2])?, counter })
+    }
+
+    /// The stream at a state, and the state after this many `blocks` of four words.
+    fn at(state: Expr<'b>, blocks: Expr<'b>) -> Result<(Self, Expr<'b>)> {
+        let halves = state.bitcast(DType::U64)?;
+        let words =
+            |at: std::ops::Range<usize>| halves.slice_axis(0, at.clone())?.bitcast(DType::U32)?.reshape([at.len() * 2]);
+        let low = halves.slice_axis(0, 0..1)? + blocks;
+        let high = halves.slice_axis(0, 1..2)? + low.less(blocks).cast(DType::U64);
+        let next = Expr::concat(&[low, high, halves.slice_axis(0, 2..state.count())?], 0)?;
+        Ok((Self { key: words(2..3)?, counter: words(0..2)? }, next.bitcast(state.dtype())?))
+    }
+
+    /// The next `blocks` of the op's own stream, which no later call will use.
+    fn reserve(cx: &mut Lowering<'_, 'b>, blocks: usize) -> Result<Self> {
+        let (function, seeds) = (cx.attr_or(FUNCTION_OF_STREAM, String::new())?, [cx.attr("seed")?, cx.attr("seed2")?]);
+        let name = format!("{function}/{}/{}/{}", cx.instruction.site.origin, seeds[0], seeds[1]);
+        let slot = cx.tracer.hidden_variable(cx.tracer.environment.library().random_streams.handle(&name, seeds))?;
+        let (stream, next) = Self::at(cx.tracer.read(slot)?, cx.builder().constant(blocks as u64))?;
+        cx.tracer.write(slot, next).map(|()| stream)
+    }
+
+    /// The stream of a stateful op whose input 0 is the shape of its result.
+    fn own(cx: &mut Lowering<'_, 'b>) -> Result<Self> {
+        let count = cx.shape_input(0)?.count();
+        Self::reserve(cx, count * BLOCKS_PER_RESULT)
     }
 
     fn words(self, shape: &Shape) -> Result<Expr<'b>> {

@@ -3,7 +3,7 @@
 use ringstep_cpu::{Executable, Workspace};
 use ringstep_ir::schedule::Step;
 use ringstep_ir::{Graph, Shard, partition};
-use ringstep_ops::{Compiled, Instruction, Place, Program, Source, Variable, list};
+use ringstep_ops::{Compiled, Instruction, Place, Program, Source, list};
 use ringstep_tensor::{Result, Tensor, error};
 
 use super::Budget;
@@ -125,8 +125,8 @@ impl Plan {
     /// turn out to be the same, or if another thread has just changed the type of one.
     pub fn run(&self, region: &Compiled, frame: &mut Frame, budget: &Budget) -> Result<bool> {
         frame.order.clear();
-        for (index, (slot, _)) in region.variables.iter().enumerate() {
-            frame.order.push((std::ptr::from_ref(Variable::of(frame.tensor(*slot))?).addr(), index));
+        for (index, (holder, _)) in region.variables.iter().enumerate() {
+            frame.order.push((std::ptr::from_ref(holder.variable(&frame.slots)?).addr(), index));
         }
         frame.order.sort_unstable();
         if frame.order.windows(2).any(|pair| pair[0].0 == pair[1].0) {
@@ -162,8 +162,8 @@ impl<'a> Borrowed<'a> {
         frame.values.resize(region.variables.len(), None);
         for position in 0..frame.order.len() {
             let index = frame.order[position].1;
-            let (slot, written) = &region.variables[index];
-            let variable = Variable::of(frame.tensor(*slot))?;
+            let (holder, written) = &region.variables[index];
+            let variable = holder.variable(&frame.slots)?;
             frame.values[index] = if written.is_some() { variable.lend() } else { variable.value() };
         }
         Ok(Self { region, frame })
@@ -210,13 +210,13 @@ impl Drop for Borrowed<'_> {
                 values[*index] = Some(tensor);
             }
         }
-        for ((slot, written), value) in self.region.variables.iter().zip(values.drain(..)) {
+        for ((holder, written), value) in self.region.variables.iter().zip(values.drain(..)) {
             let Some(place) = written else { continue };
             // A variable that shared its buffer with the frame would be copied at its next update.
             if let Place::Output(index) = place {
                 outputs.get_mut(*index).and_then(Option::take);
             }
-            if let Some(variable) = slots[*slot].as_ref().and_then(Tensor::object::<Variable>) {
+            if let Ok(variable) = holder.variable(slots) {
                 variable.give_back(value);
             }
         }
