@@ -23,6 +23,11 @@ impl Function {
         Self { runner: Runner::new(program, None), context: context.clone() }
     }
 
+    /// The context that it runs in.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
     /// Runs the program.
     pub fn call(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         self.runner.call(&Scope::of(&self.context), inputs)

@@ -6,6 +6,7 @@ mod columns;
 mod convert;
 mod labels;
 
+use std::hash::Hasher;
 use std::path::{Path, PathBuf};
 
 use ringstep_data::{Data, Table};
@@ -68,6 +69,25 @@ impl Dataset {
     /// The names of the arrays or columns that are not ignored.
     pub fn names(&self) -> Vec<&str> {
         self.positions().map(|position| self.name(position)).collect()
+    }
+
+    /// A hash of the content and of what is ignored. It is the same on every host, wherever the files lie.
+    pub fn fingerprint(&self) -> Result<u64> {
+        let mut hasher = twox_hash::XxHash3_64::new();
+        self.ignored.iter().for_each(|&position| hasher.write(&(position as u64).to_le_bytes()));
+        if let Some(path) = &self.path {
+            hasher.write(&std::fs::read(path)?);
+            return Ok(hasher.finish());
+        }
+        for (name, array) in self.arrays() {
+            hasher.write(format!("{name} {} {}", array.dtype(), array.shape()).as_bytes());
+            hasher.write(array.bytes());
+            for string in array.strings().unwrap_or_default() {
+                hasher.write(&(string.len() as u64).to_le_bytes());
+                hasher.write(string);
+            }
+        }
+        Ok(hasher.finish())
     }
 
     /// Whether it was read from a CSV or TSV file.

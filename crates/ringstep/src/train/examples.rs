@@ -9,7 +9,7 @@ use crate::model::{InputColumns, Names};
 /// The inputs of a step and then its label, checked and converted.
 pub struct Examples<'a> {
     pub data: &'a Dataset,
-    pub tensors: Vec<Tensor>,
+    pub(super) tensors: Vec<Tensor>,
     pub batching: Batching,
     pub columns: Vec<InputColumns>,
     pub classes: Vec<String>,
@@ -42,6 +42,16 @@ impl<'a> Examples<'a> {
         let batching = data.batching(&step.entry, &tensors, size, usual_size)?;
         ensure!(batching.rows > 0, "{} has no rows", data.title());
         Ok(Self { data, tensors, batching, columns: bound.columns, classes })
+    }
+
+    /// Stand-ins for a batch, which start the arguments of a step.
+    pub fn blank_batch(&self) -> Vec<Tensor> {
+        self.tensors.clone()
+    }
+
+    /// Where some rows are, as their author would look for them.
+    pub fn place(&self, rows: std::ops::Range<usize>) -> String {
+        format!("{} to {}", self.data.row_place(rows.start), self.data.row_place(rows.end - 1))
     }
 
     /// Where the data holds a NaN or an infinity, if it does.

@@ -2,9 +2,10 @@
 
 use std::ops::ControlFlow;
 
-use ringstep_runtime::{Context, Queue};
+use ringstep_runtime::{Context, Function, Queue};
 use ringstep_tensor::{Code, Result, Tensor};
 
+use super::examples::Examples;
 use super::shuffle::Shuffler;
 use crate::data::Batching;
 
@@ -12,6 +13,19 @@ use crate::data::Batching;
 const CHUNK_BYTES: usize = 4 << 20;
 /// One chunk is filled while the other is trained on.
 const CHUNKS: usize = 2;
+
+/// Where feeding starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    /// The epoch, counted from 1.
+    pub epoch: usize,
+    /// How many of its batches to pass over. With all of them, the first epoch that is fed is empty.
+    pub batch: usize,
+}
+
+impl Position {
+    pub const START: Self = Self { epoch: 1, batch: 0 };
+}
 
 enum Source<'a> {
     /// Views of the data itself.
@@ -43,37 +57,56 @@ pub struct Infeed<'a> {
     tensors: &'a [Tensor],
     batching: Batching,
     chunk_rows: usize,
+    /// The rows of the next epoch to pass over.
+    skipped: usize,
     source: Source<'a>,
 }
 
 impl Infeed<'_> {
-    /// Runs `train` with an infeed that shuffles if there is a `seed`, on a thread of its own unless given `copiers`.
+    /// Runs `train` with an infeed for calls of `function` on `arguments`. It shuffles if there is a `seed`.
     pub fn run<T>(
+        examples: &Examples,
+        function: &Function,
+        _arguments: &[Tensor],
+        seed: Option<u64>,
+        start: Position,
+        train: impl FnOnce(&mut Infeed) -> Result<T>,
+    ) -> Result<T> {
+        // Without a core of its own, an infeed thread stalls a replica for longer than the copy takes them all.
+        let copiers = Some(function.context()).filter(|context| context.threads() == 1 || !context.has_spare_core());
+        Self::over(&examples.tensors, examples.batching, seed, start, copiers, train)
+    }
+
+    /// Shuffling has a thread of its own unless given `copiers`.
+    fn over<T>(
         tensors: &[Tensor],
         batching: Batching,
         seed: Option<u64>,
+        start: Position,
         copiers: Option<&Context>,
         train: impl FnOnce(&mut Infeed) -> Result<T>,
     ) -> Result<T> {
         let Batching { rows, size } = batching;
+        let skipped = start.batch.saturating_mul(size).min(rows);
         let Some(seed) = seed else {
-            return train(&mut Infeed { tensors, batching, chunk_rows: rows, source: Source::InOrder });
+            return train(&mut Infeed { tensors, batching, chunk_rows: rows, skipped, source: Source::InOrder });
         };
         let size = size.min(rows);
         if let Some(copiers) = copiers {
-            let shuffler = Shuffler::new(tensors, rows, size, seed);
+            let shuffler = Shuffler::new(tensors, rows, size, seed, start.epoch, skipped);
             let buffers = shuffler.buffers()?;
             return train(&mut Infeed {
                 tensors,
                 batching,
                 chunk_rows: size,
+                skipped,
                 source: Source::Shuffled(shuffler, buffers, copiers),
             });
         }
 
         let batch_bytes = tensors.iter().map(stored_bytes).sum::<usize>().div_ceil(rows).max(1) * size;
         let chunk_rows = ((CHUNK_BYTES / batch_bytes).max(1) * size).min(rows);
-        let mut shuffler = Shuffler::new(tensors, rows, chunk_rows, seed);
+        let mut shuffler = Shuffler::new(tensors, rows, chunk_rows, seed, start.epoch, skipped);
         let queues = &Queues { filled: Queue::new(CHUNKS), emptied: Queue::new(CHUNKS) };
         (0..CHUNKS).try_for_each(|_| queues.emptied.enqueue(shuffler.buffers()?))?;
         std::thread::scope(|scope| {
@@ -86,7 +119,7 @@ impl Infeed<'_> {
                     queues.filled.enqueue(chunk)?;
                 }
             })?;
-            let result = train(&mut Infeed { tensors, batching, chunk_rows, source: Source::Queued(queues) });
+            let result = train(&mut Infeed { tensors, batching, chunk_rows, skipped, source: Source::Queued(queues) });
             drop(closer);
             match filler.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
                 Err(error) if error.code() != Code::Cancelled => Err(error),
@@ -103,11 +136,11 @@ impl Infeed<'_> {
         arguments: &mut [Tensor],
         mut step: impl FnMut(&[Tensor], usize) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<()>> {
-        let Self { tensors, batching, chunk_rows, source } = self;
-        for start in (0..batching.rows).step_by(*chunk_rows) {
-            let mut train_on = |chunk: &[Tensor]| -> Result<_> {
+        let Self { tensors, batching, chunk_rows, skipped, source } = self;
+        for start in (std::mem::take(skipped)..batching.rows).step_by(*chunk_rows) {
+            let mut train_on = |chunk: &[Tensor], first: usize| -> Result<_> {
                 for rows in batching.batches((batching.rows - start).min(*chunk_rows)) {
-                    Batching::select(chunk, &rows, arguments)?;
+                    Batching::select(chunk, &(first + rows.start..first + rows.end), arguments)?;
                     if step(arguments, rows.len())?.is_break() {
                         return Ok(ControlFlow::Break(()));
                     }
@@ -117,13 +150,13 @@ impl Infeed<'_> {
                 Ok(ControlFlow::Continue(()))
             };
             let flow = match source {
-                Source::InOrder => train_on(tensors)?,
+                Source::InOrder => train_on(tensors, start)?,
                 Source::Shuffled(shuffler, buffers, copiers) => {
-                    shuffler.fill(buffers, Some(copiers)).and_then(|()| train_on(buffers))?
+                    shuffler.fill(buffers, Some(copiers)).and_then(|()| train_on(buffers, 0))?
                 }
                 Source::Queued(queues) => {
                     let chunk = queues.filled.dequeue()?;
-                    let flow = train_on(&chunk)?;
+                    let flow = train_on(&chunk, 0)?;
                     queues.emptied.enqueue(chunk)?;
                     flow
                 }
@@ -172,7 +205,7 @@ mod tests {
             Ok(ControlFlow::Continue(()))
         };
         let train = |infeed: &mut Infeed| (0..2).try_for_each(|_| infeed.epoch(&mut arguments, &mut record).map(drop));
-        Infeed::run(&tensors, batching, seed, copiers(threaded).as_ref(), train).unwrap();
+        Infeed::over(&tensors, batching, seed, Position::START, copiers(threaded).as_ref(), train).unwrap();
         batches
     }
 
@@ -210,7 +243,15 @@ mod tests {
                 Ok(ControlFlow::Continue(()))
             };
             let train = |infeed: &mut Infeed| infeed.epoch(&mut arguments, record).map(drop);
-            Infeed::run(&tensors, Batching { rows: 6, size: 1 }, Some(0), copiers(threaded).as_ref(), train).unwrap();
+            Infeed::over(
+                &tensors,
+                Batching { rows: 6, size: 1 },
+                Some(0),
+                Position::START,
+                copiers(threaded).as_ref(),
+                train,
+            )
+            .unwrap();
             assert_eq!(addresses, addresses[..buffers].repeat(6 / buffers));
         }
     }

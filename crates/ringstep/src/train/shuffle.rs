@@ -36,8 +36,10 @@ pub struct Shuffler<'a> {
 }
 
 impl<'a> Shuffler<'a> {
-    pub fn new(tensors: &'a [Tensor], rows: usize, chunk_rows: usize, seed: u64) -> Self {
-        Self { tensors, chunk_rows, seed, epoch: 0, order: vec![0; rows], taken: rows }
+    pub fn new(tensors: &'a [Tensor], rows: usize, chunk_rows: usize, seed: u64, epoch: usize, taken: usize) -> Self {
+        let (mut order, epoch) = (vec![0; rows], epoch as u64);
+        permute(&mut order, seed, epoch);
+        Self { tensors, chunk_rows, seed, epoch, order, taken }
     }
 
     /// Room for one chunk.

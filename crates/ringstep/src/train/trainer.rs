@@ -6,7 +6,7 @@ use ringstep_runtime::PlanReport;
 use ringstep_tensor::{Context, Error, Result, bail, ensure, error};
 
 use super::examples::{Examples, Purpose};
-use super::infeed::Infeed;
+use super::infeed::{Infeed, Position};
 use super::report::Totals;
 use super::step::{DIVERGED, Step};
 use super::{EpochReport, EvaluateOptions, Evaluator, Observer, StepReport, TrainOptions};
@@ -89,12 +89,10 @@ impl Trainer {
         let validation = validation.transpose().context(|| "validation")?;
         model.set_names(names);
 
-        let mut arguments = [&examples.tensors[..], model.handles(), &step.state].concat();
+        let mut arguments = [&examples.blank_batch(), model.handles(), &step.state].concat();
         let (mut outputs, mut history) = (Vec::new(), Vec::new());
         let (seed, steps) = (options.shuffle.then_some(options.seed), examples.batching.steps());
-        // Without a core of its own, an infeed thread stalls a replica for longer than the copy takes them all.
-        let copiers = Some(model.context()).filter(|context| context.threads() == 1 || !context.has_spare_core());
-        Infeed::run(&examples.tensors, examples.batching, seed, copiers, |infeed| {
+        Infeed::run(&examples, &step.function, &arguments.clone(), seed, Position::START, |infeed| {
             for epoch in 1..=options.epochs {
                 let (start, mut totals, mut number) = (Instant::now(), Totals::default(), 0);
                 let flow = infeed.epoch(&mut arguments, |arguments, rows| {
@@ -169,9 +167,9 @@ impl Trainer {
         if error.code() == DIVERGED {
             return error!(Aborted, "epoch {epoch}, step {step}: {error}; {}", self.divergence_advice(examples));
         }
-        let (data, batching) = (examples.data, examples.batching);
+        let batching = examples.batching;
         let rows = batching.batches(batching.rows).nth(step - 1).filter(|_| !self.options.shuffle);
-        let rows = rows.map(|rows| format!(" ({} to {})", data.row_place(rows.start), data.row_place(rows.end - 1)));
+        let rows = rows.map(|rows| format!(" ({})", examples.place(rows)));
         error.context(format!("epoch {epoch}, step {step}{}", rows.unwrap_or_default()))
     }
 
