@@ -13,6 +13,9 @@ use crate::console;
 pub struct Compute {
     /// A SavedModel folder, its saved_model.pb, or a frozen GraphDef
     model: PathBuf,
+    /// A file or folder that the model's ops may read and write; may be repeated
+    #[arg(long, value_name = "PATH")]
+    allow_path: Vec<PathBuf>,
     /// Replicas that share each batch [default: chosen from the usable cores and the batch]
     #[arg(long, value_name = "N", help_heading = "Computing")]
     replicas: Option<NonZeroUsize>,
@@ -34,6 +37,7 @@ impl Compute {
         options.threads = self.threads.map(Into::into);
         options.device = self.device;
         options.join_launch = true;
+        options.allowed_paths = self.allow_path.clone();
         Model::load_with(&self.model, &options)
     }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use ringstep::{LoadOptions, Model, ModelInfo, Result, SignatureInfo, VariableInfo};
+use ringstep::{LoadOptions, Model, ModelInfo, Result, SignatureInfo, VariableInfo, describe_unsupported};
 
 use crate::console;
 
@@ -55,6 +55,10 @@ fn describe_signature(signature: &SignatureInfo) -> Vec<String> {
     let tensors = inputs.chain(signature.outputs.iter().map(|output| ("output", output)));
     let width = tensors.clone().map(|(_, info)| info.name.len()).max().unwrap_or(0).min(NAME_WIDTH);
     let lines = tensors.map(|(role, info)| format!("  {role}  {:width$}  {} {}", info.name, info.dtype, info.shape));
-    let missing = &signature.missing_ops;
-    lines.chain((!missing.is_empty()).then(|| format!("  unsupported ops: {}", missing.join(", ")))).collect()
+    let lists = [
+        ("unsupported ops", describe_unsupported(&signature.missing_ops)),
+        ("ops that touch files", signature.file_ops.join(", ")),
+    ];
+    let lists = lists.into_iter().filter(|(_, ops)| !ops.is_empty());
+    lines.chain(lists.map(|(title, ops)| format!("  {title}: {ops}"))).collect()
 }

@@ -3,11 +3,13 @@
 //! Files are untrusted: a damaged one gives an error that names it, and never a panic or an allocation that is out of
 //! proportion to its size.
 
+mod access;
 mod checkpoint;
-mod files;
+pub mod files;
 mod model;
 pub mod proto;
 mod strings;
 
+pub use access::{Access, Grants};
 pub use checkpoint::Checkpoint;
 pub use model::{Asset, CustomGradient, ModelFile, SavedVariable, Signature, TensorSpec, TrainingTrace};

@@ -21,12 +21,14 @@ mod segments;
 mod streams;
 mod trace;
 mod typed;
+mod unsupported;
 mod variable;
 
 pub use attr::{Attr, Attrs, FromAttr, FunctionRef};
 pub use compose::GraphBuilder;
 pub use control::{chosen_branch, is_true};
 pub use declaration::{ArgDef, ArgType, AttrDef, AttrKind, OpSignature};
+pub use families::files::touches_files;
 pub use library::{Library, RUN_STATEFUL};
 pub use link::Endpoint;
 pub use lowering::Lowering;
@@ -36,6 +38,7 @@ pub use registry::{Kernel, OpDef};
 pub use segments::Segment;
 pub use streams::RandomStreams;
 pub use typed::TypedGraph;
+pub use unsupported::describe_unsupported;
 pub use variable::Variable;
 
 /// Runs `work` on a stack with room for one more level of calls, so that recursion can stop at its stated limit.

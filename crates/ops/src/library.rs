@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::link::Body;
 use crate::replicate::{outline_function, outline_graph};
-use crate::{Attrs, Endpoint, FunctionRef, Kernel, OpDef, OpSignature, Program, with_stack_room};
+use crate::{Attrs, Endpoint, FunctionRef, Kernel, OpDef, OpSignature, Program, describe_unsupported, with_stack_room};
 
 /// The attribute of a call that makes the function run every stateful node, whether or not a result needs it.
 pub const RUN_STATEFUL: &str = "_run_stateful";
@@ -147,14 +147,11 @@ impl Library {
             .link_graph(self, feeds, fetches)
     }
 
-    /// The op types that `fetches` need, given `feeds`, and that are not supported.
-    pub fn missing_ops_for(
-        &self,
-        graph: &GraphDef,
-        feeds: &[Endpoint],
-        fetches: &[Endpoint],
-    ) -> Result<BTreeSet<String>> {
-        self.missing_ops(Body::of_graph(graph, feeds, fetches, &[])?.needed_nodes())
+    /// Every op type that `fetches` need, given `feeds`.
+    pub fn ops_for(&self, graph: &GraphDef, feeds: &[Endpoint], fetches: &[Endpoint]) -> Result<BTreeSet<String>> {
+        let mut ops = self.ops_under(Body::of_graph(graph, feeds, fetches, &[])?.needed_nodes())?;
+        ops.retain(|op| self.find(op).is_none());
+        Ok(ops)
     }
 
     fn missing_ops<'a>(&self, nodes: impl Iterator<Item = &'a NodeDef>) -> Result<BTreeSet<String>> {
@@ -194,7 +191,7 @@ impl Library {
 
 fn refuse_missing(missing: BTreeSet<String>) -> Result<()> {
     if !missing.is_empty() {
-        bail!(Unimplemented, "these ops are not supported: {}", Vec::from_iter(missing).join(", "));
+        bail!(Unimplemented, "these ops are not supported: {}", describe_unsupported(&missing));
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! What an op's lowering sees: its inputs, its attributes, and the variables that it may touch.
 
 use ringstep_ir::{Builder, Expr, Type};
-use ringstep_tensor::{Code, DType, Result, Shape, Tensor, bail, ensure, error};
+use ringstep_tensor::{Code, DType, Result, Shape, Tensor, bail, ensure, error, fits_in_memory, memory_limit};
 
 use crate::trace::{Operand, Tracer};
 use crate::{Attrs, FromAttr, Instruction, Slot, Variable};
@@ -96,6 +96,11 @@ impl<'b> Lowering<'_, 'b> {
 
     /// Adds the next output.
     pub fn output(&mut self, value: Expr<'b>) -> Result<()> {
+        // Fusion might never store it, and would spend hours computing it where TensorFlow fails at once.
+        let ty = value.ty();
+        if !fits_in_memory(ty.bytes() / self.tracer.environment.processes()) {
+            bail!(ResourceExhausted, "{ty} takes {} bytes, but the memory limit is {}", ty.bytes(), memory_limit());
+        }
         self.outputs.push(Operand::Tensor(value));
         Ok(())
     }

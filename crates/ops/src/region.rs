@@ -88,6 +88,11 @@ pub trait Environment {
     /// The functions that the program may call.
     fn library(&self) -> &Library;
 
+    /// How many processes share a tensor's memory.
+    fn processes(&self) -> usize {
+        1
+    }
+
     /// The only output of a graph.
     fn evaluate(&self, graph: &Graph, params: Vec<Tensor>) -> Result<Tensor> {
         Ok(graph.evaluate(&params)?.swap_remove(0))

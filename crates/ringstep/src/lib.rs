@@ -33,9 +33,9 @@ mod output;
 mod train;
 
 pub use ringstep_data::{OutputFormat, write as write_arrays, write_to as write_arrays_to};
-pub use ringstep_format::proto;
+pub use ringstep_format::{Access, proto};
 pub use ringstep_ops::replicate::{Replicated, Replication};
-pub use ringstep_ops::{Attr, Attrs, FunctionRef, GraphBuilder};
+pub use ringstep_ops::{Attr, Attrs, FunctionRef, GraphBuilder, describe_unsupported};
 pub use ringstep_runtime::{
     Cancellation, Context, ContextOptions, CustomDevice, CustomTensor, Device, Executor, Op, Outputs, ParallelDevice,
     PlanReport, ResourceVariable, Session, Step, TensorHandle,

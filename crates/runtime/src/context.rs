@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
+use ringstep_format::Grants;
 use ringstep_format::proto::FunctionDef;
 use ringstep_ops::replicate::{MAX_DEVICES, ordinals_needed};
 use ringstep_ops::{FunctionRef, Library};
@@ -58,6 +59,7 @@ pub(crate) struct Shared {
     pub system: System,
     pub collectives: Collectives,
     pub queue_timeout: Option<Duration>,
+    pub grants: RwLock<Grants>,
     runners: RwLock<FxHashMap<FunctionRef, Arc<Runner>>>,
     custom_devices: Mutex<FxHashMap<DeviceName, Weak<Identity>>>,
     next_custom_id: AtomicU32,
@@ -83,6 +85,7 @@ impl Context {
             system,
             collectives: Collectives::new(options)?,
             queue_timeout: options.queue_timeout,
+            grants: RwLock::default(),
             runners: RwLock::default(),
             custom_devices: Mutex::default(),
             next_custom_id: AtomicU32::new(0),

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use memmap2::MmapMut;
 
-use crate::{Error, Result, error};
+use crate::memory::Claim;
+use crate::{Error, Result, error, memory_limit};
 
 /// A cache line, and the widest SIMD register.
 const ALIGNMENT: usize = 64;
@@ -18,7 +19,7 @@ pub struct AlignedBytes {
     // Over-allocating keeps the allocator's `calloc` path, which maps zero pages lazily; a raised alignment loses it.
     words: Box<[u128]>,
     /// In place of the words, for memory on huge pages.
-    map: Option<MmapMut>,
+    map: Option<(MmapMut, Claim)>,
     start: usize,
     len: usize,
 }
@@ -39,31 +40,33 @@ impl AlignedBytes {
     /// The same on huge pages, which spare most TLB misses, and may waste up to one page.
     pub fn on_huge_pages(len: usize) -> Result<Self> {
         let mapped = len.div_ceil(HUGE_PAGE).saturating_add(1).saturating_mul(HUGE_PAGE);
+        let claim = Claim::of(len).ok_or_else(|| refusal(len))?;
         let map = MmapMut::map_anon(mapped).map_err(|_| refusal(len))?;
         // It is only advice: small pages work too.
         #[cfg(target_os = "linux")]
         let _ = map.advise(memmap2::Advice::HugePage);
         let start = map.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
-        Ok(Self { words: Box::default(), map: Some(map), start, len })
+        Ok(Self { words: Box::default(), map: Some((map, claim)), start, len })
     }
 }
 
 fn refusal(len: usize) -> Error {
-    error!(ResourceExhausted, "cannot allocate {len} bytes")
+    error!(ResourceExhausted, "cannot allocate {len} bytes; this process may use {} in all", memory_limit())
 }
 
 impl Deref for AlignedBytes {
     type Target = [u8];
     #[inline]
     fn deref(&self) -> &[u8] {
-        &self.map.as_deref().unwrap_or(bytemuck::cast_slice(&self.words))[self.start..][..self.len]
+        &self.map.as_ref().map_or(bytemuck::cast_slice(&self.words), |(map, _)| map)[self.start..][..self.len]
     }
 }
 
 impl DerefMut for AlignedBytes {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.map.as_deref_mut().unwrap_or(bytemuck::cast_slice_mut(&mut self.words))[self.start..][..self.len]
+        &mut self.map.as_mut().map_or(bytemuck::cast_slice_mut(&mut self.words), |(map, _)| map)[self.start..]
+            [..self.len]
     }
 }
 

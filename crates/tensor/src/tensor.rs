@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::storage::Storage;
-use crate::{AlignedBytes, Bool, DType, Element, Result, Shape, bail, dispatch, ensure, error};
+use crate::{AlignedBytes, Bool, DType, Element, Result, Shape, bail, dispatch, ensure, error, fits_in_memory};
 
 /// A dense row-major array. Clones share memory, and a write copies it first if it is shared.
 #[derive(Clone)]
@@ -32,8 +32,10 @@ impl Tensor {
             DType::Resource | DType::Variant => bail!(InvalidArgument, "a {dtype} tensor has no zero value"),
             DType::String => {
                 let mut strings = Vec::new();
-                let failure = |_| error!(ResourceExhausted, "cannot allocate strings of shape {shape}");
-                strings.try_reserve_exact(shape.count()).map_err(failure)?;
+                let fits = fits_in_memory(shape.count() * size_of::<Vec<u8>>());
+                if !fits || strings.try_reserve_exact(shape.count()).is_err() {
+                    bail!(ResourceExhausted, "cannot allocate strings of shape {shape}");
+                }
                 strings.resize(shape.count(), Vec::new());
                 Storage::Strings(strings)
             }

@@ -9,7 +9,7 @@ use ringstep_tensor::{Context, DType, Result, Shape, Tensor, bail, error};
 
 use super::encoding::{decode_strings, verify};
 use super::region::{Region, slice_key};
-use super::{Checkpoint, Entry, VERSION, index_path, shard_path, table};
+use super::{Checkpoint, Entry, VERSION, shard_path, table};
 use crate::files;
 use crate::proto::{BundleEntryProto, BundleHeaderProto, Message, TensorShapeProto};
 
@@ -19,7 +19,12 @@ const CHUNK_BYTES: usize = 256 << 10;
 impl Checkpoint {
     /// Reads `PREFIX.index` and its data files. Nothing refers to the files afterwards.
     pub fn read(prefix: &Path) -> Result<Self> {
-        let index = index_path(prefix);
+        Self::read_some(prefix, |_| true)
+    }
+
+    /// Reads only the tensors whose keys are wanted.
+    pub fn read_some(prefix: &Path, is_wanted: impl Fn(&str) -> bool) -> Result<Self> {
+        let index = Self::index_path(prefix);
         let (shards, mut records) = decode_index(&files::read(&index)?).context(|| index.display())?;
         let mut reader = Reader { index, prefix, shards, opened: BTreeMap::new() };
         // The keys of slices start with a zero byte, and no tensor's key does.
@@ -29,10 +34,13 @@ impl Checkpoint {
         for (key, record) in tensors {
             let key = String::from_utf8(key).map_err(|_| error!(DataLoss, "a key is not UTF-8"));
             let key = key.context(|| reader.index.display())?;
+            if !is_wanted(&key) {
+                continue;
+            }
             let entry = if record.slices.is_empty() {
                 reader.entry(&key, record)?
             } else {
-                Entry::Tensor(reader.sliced(&key, &record, &mut slices)?)
+                reader.sliced(&key, &record, &mut slices)?
             };
             entries.insert(key, entry);
         }
@@ -73,6 +81,13 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn entry(&mut self, key: &str, record: BundleEntryProto) -> Result<Entry> {
         let path = || shard_path(self.prefix, record.shard_id, self.shards);
+        // No checksum vouches for a variant, so through a link it could bring any file into a model that is saved.
+        if record.dtype == DType::Variant as i32 {
+            let [data, index] = [path(), self.index.clone()].map(|file| file.canonicalize().unwrap_or(file));
+            if data.parent() != index.parent() {
+                bail!(PermissionDenied, "{} is a link that leads away from its index", path().display());
+            }
+        }
         let shard = match self.opened.get_mut(&record.shard_id) {
             Some(shard) => shard,
             None => {
@@ -83,7 +98,7 @@ impl Reader<'_> {
         shard.read(&record).context(|| format!("{}: tensor `{key}`", path().display()))
     }
 
-    fn sliced(&mut self, key: &str, record: &BundleEntryProto, slices: &mut Records) -> Result<Tensor> {
+    fn sliced(&mut self, key: &str, record: &BundleEntryProto, slices: &mut Records) -> Result<Entry> {
         let place = format!("{}: tensor `{key}`", self.index.display());
         let shape = shape_of(record).context(|| &place)?;
         let mut parts = Vec::new();
@@ -95,26 +110,11 @@ impl Reader<'_> {
             match self.entry(key, part)? {
                 Entry::Tensor(part) if part.shape() == region.shape() => parts.push((region, part)),
                 Entry::Tensor(_) => bail!(DataLoss, "{place}: a slice has the wrong shape"),
-                Entry::Opaque(..) => bail!(Unimplemented, "{place}: slices of its dtype are not supported"),
+                _ => bail!(Unimplemented, "{place}: slices of its dtype are not supported"),
             }
         }
-        assemble(shape, &parts).context(|| &place)
+        Entry::of_parts(parts).context(|| &place)
     }
-}
-
-fn assemble(shape: Shape, parts: &[(Region, Tensor)]) -> Result<Tensor> {
-    let stored: usize = parts.iter().map(|(_, part)| part.count()).sum();
-    if stored != shape.count() {
-        bail!(DataLoss, "its slices hold {stored} elements, which do not fill the shape {shape}");
-    }
-    let mut covered = vec![false; stored];
-    parts.iter().flat_map(|(region, _)| region.runs()).for_each(|(_, run)| covered[run].fill(true));
-    if covered.contains(&false) {
-        bail!(DataLoss, "its slices overlap");
-    }
-    let mut whole = Tensor::zeros(parts[0].1.dtype(), shape)?;
-    parts.iter().try_for_each(|(region, part)| region.insert(part, &mut whole))?;
-    Ok(whole)
 }
 
 struct Shard {

@@ -8,7 +8,7 @@ use crate::proto::TensorSliceProto;
 use crate::proto::tensor_slice_proto::Extent;
 
 /// A block of elements within a larger shape.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Region {
     whole: Shape,
     start: Vec<usize>,
@@ -44,6 +44,20 @@ impl Region {
         });
         let (sizes, slice) = parts.ok_or_else(|| error!(InvalidArgument, "`{text}` does not describe a slice"))?;
         Self::from_proto(&Shape::from_sizes(&sizes)?, &slice)
+    }
+
+    /// The form in which it is stored, where an axis that is not cut has no length.
+    pub fn to_proto(&self) -> TensorSliceProto {
+        let extent = |axis: usize| Extent {
+            start: self.start[axis] as i64,
+            length: (self.size[axis] != self.whole[axis]).then_some(self.size[axis] as i64),
+        };
+        TensorSliceProto { extent: (0..self.whole.rank()).map(extent).collect() }
+    }
+
+    /// The shape that it is a part of.
+    pub fn whole(&self) -> &Shape {
+        &self.whole
     }
 
     /// The region's own shape.

@@ -29,6 +29,13 @@ pub fn extra_path(name: &str) -> Result<PathBuf> {
     inside("assets.extra", name)
 }
 
+/// The folder into which a download cache links every file of a model. Any other link that leads out of a model
+/// could smuggle out a private file.
+pub fn download_store(folder: &Path) -> Option<PathBuf> {
+    let proto = folder.join(PROTO_FILE).canonicalize().ok()?;
+    Some(parent_of(&proto).to_owned()).filter(|store| store.ends_with("blobs"))
+}
+
 /// Files and folders by their path within the model.
 pub struct Companions(BTreeMap<PathBuf, Held>);
 
@@ -41,9 +48,8 @@ enum Held {
 impl Companions {
     /// Takes hold of the companions in a folder, whose own path has no links.
     pub fn gather(folder: &Path) -> Result<Self> {
-        // Download caches link every file of a model into one store. Any other link could smuggle out a private file.
-        let proto = folder.join(PROTO_FILE).canonicalize()?;
-        let allowed = [folder, parent_of(&proto)];
+        let store = download_store(folder);
+        let allowed = [folder, store.as_deref().unwrap_or(folder)];
         let mut pending: Vec<_> = KEPT.iter().map(PathBuf::from).filter(|name| folder.join(name).exists()).collect();
         let (mut held, mut visited) = (BTreeMap::new(), HashSet::new());
         while let Some(name) = pending.pop() {

@@ -24,6 +24,7 @@ use self::restore::Nodes;
 pub use self::training::TrainingTrace;
 pub use self::variables::SavedVariable;
 use self::variables::Variables;
+use crate::files::parent_of;
 use crate::proto::{Bytes, GraphDef, Message, MetaGraphDef, SavedModel};
 use crate::{Checkpoint, files};
 
@@ -95,7 +96,7 @@ impl ModelFile {
         let restores = restore::find(&graph, &nodes, meta.saver_def.as_ref()).context(place)?;
         let prefix = folder.join(CHECKPOINT_PREFIX);
         let needs_checkpoint = !restores.is_empty() || objects.variables().next().is_some();
-        let has_checkpoint = needs_checkpoint || crate::checkpoint::index_path(&prefix).exists();
+        let has_checkpoint = needs_checkpoint || Checkpoint::index_path(&prefix).exists();
         let checkpoint = has_checkpoint.then(|| Checkpoint::read(&prefix)).transpose()?;
         let (variables, handles) = Variables::link(checkpoint, &restores, &objects, &nodes, &meta)
             .context(|| format!("{} does not match its checkpoint", place()))?;
@@ -116,6 +117,13 @@ impl ModelFile {
     /// The SavedModel's folder; none for a frozen graph.
     pub fn folder(&self) -> Option<&Path> {
         self.source.as_ref().map(|source| source.folder.as_path())
+    }
+
+    /// The folders that hold the model's own files, which its ops may read.
+    pub fn own_folders(&self) -> impl Iterator<Item = PathBuf> {
+        self.folder()
+            .into_iter()
+            .flat_map(|folder| companions::download_store(folder).into_iter().chain([folder.into()]))
     }
 
     /// The graph and its function library.
@@ -169,11 +177,6 @@ impl Source {
     fn companions(&self) -> Result<&Companions> {
         self.companions.as_ref().map_err(Clone::clone)
     }
-}
-
-/// The folder that holds `path`, also when `path` is a bare name.
-fn parent_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 fn decode<M: Message + Default>(path: &Path, bytes: &Bytes, kind: &str) -> Result<M> {

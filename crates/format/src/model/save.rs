@@ -8,7 +8,8 @@ use tempfile::TempDir;
 
 use super::companions::{KEPT, extra_path};
 use super::{CHECKPOINT_PREFIX, ModelFile, PROTO_FILE, Source, parent_of};
-use crate::files;
+use crate::access::resolve_links;
+use crate::files::{self, stage_beside, stage_in};
 
 /// What a SavedModel folder may hold beside its [`KEPT`] files, and still be nothing but a SavedModel.
 const REPLACED: [&str; 4] = [PROTO_FILE, "variables", "fingerprint.pb", ".DS_Store"];
@@ -23,9 +24,7 @@ impl ModelFile {
         let source = self.source()?;
         let checkpoint = self.variables.checkpoint_with(values)?;
         let resolved = source.resolve(target, overwrite)?;
-        let parent = parent_of(&resolved);
-        fs::create_dir_all(parent).context(|| parent.display())?;
-        let staging = stage_in(parent)?;
+        let staging = stage_beside(&resolved)?;
         let fresh = staging.path().join("new");
 
         files::write(&fresh.join(PROTO_FILE), &source.proto)?;
@@ -78,24 +77,6 @@ impl Source {
         }
         Ok(resolved)
     }
-}
-
-/// The absolute form of a path that need not exist yet, with links resolved as far as it does.
-fn resolve_links(path: &Path) -> Result<PathBuf> {
-    match (path.canonicalize(), path.file_name()) {
-        (Err(error), Some(name)) if error.kind() == std::io::ErrorKind::NotFound => {
-            Ok(resolve_links(parent_of(path))?.join(name))
-        }
-        (resolved, _) => Ok(resolved?),
-    }
-}
-
-fn stage_in(folder: &Path) -> Result<TempDir> {
-    let staging = tempfile::Builder::new().prefix(".ringstep-").tempdir_in(folder);
-    // The library's message names the random folder, which means nothing to users.
-    staging
-        .map_err(|error| std::io::Error::from(error.kind()))
-        .context(|| format!("cannot write in {}", folder.display()))
 }
 
 fn sync_folder(folder: &Path) {

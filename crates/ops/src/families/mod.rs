@@ -8,6 +8,7 @@ mod coordinates;
 mod crops;
 mod diagonals;
 mod einsum;
+pub(crate) mod files;
 mod gather;
 mod graph;
 mod linear_algebra;
@@ -46,6 +47,7 @@ pub(crate) fn declare(ops: &mut Registry) {
     crops::declare(ops);
     diagonals::declare(ops);
     einsum::declare(ops);
+    files::declare(ops);
     gather::declare(ops);
     graph::declare(ops);
     linear_algebra::declare(ops);

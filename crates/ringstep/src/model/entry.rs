@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ringstep_format::SavedVariable;
-use ringstep_ops::{Endpoint, Instruction, Program, Slot};
+use ringstep_ops::{Endpoint, Instruction, OpDef, Program, Slot, describe_unsupported};
 use ringstep_tensor::{Context, DType, Result, Tensor, bail, error};
 
 use super::{Model, TensorInfo};
@@ -86,7 +86,7 @@ impl Model {
     ) -> Result<Entry> {
         let missing = self.missing_ops(&inputs, &outputs).context(|| &title)?;
         if !missing.is_empty() {
-            bail!(Unimplemented, "{title} needs ops that are not supported: {}", Vec::from_iter(missing).join(", "));
+            bail!(Unimplemented, "{title} needs ops that are not supported: {}", describe_unsupported(&missing));
         }
         let program = self.link(&inputs, &endpoints(&outputs), targets).context(|| &title)?;
         outputs.iter_mut().zip(program.outputs()).for_each(|(output, &slot)| output.dtype = program.dtypes()[slot]);
@@ -96,11 +96,16 @@ impl Model {
 
     /// The unsupported ops between `inputs` and `outputs`, and those of the init op.
     pub(super) fn missing_ops(&self, inputs: &[TensorInfo], outputs: &[TensorInfo]) -> Result<BTreeSet<String>> {
+        Ok(self.ops(inputs, outputs)?.into_iter().filter(|op| OpDef::find(op).is_none()).collect())
+    }
+
+    /// The ops between `inputs` and `outputs`, and those of the init op.
+    pub(super) fn ops(&self, inputs: &[TensorInfo], outputs: &[TensorInfo]) -> Result<BTreeSet<String>> {
         let mut feeds = endpoints(inputs);
         feeds.extend(self.file().variables().iter().flat_map(handle_endpoints));
         let mut fetches = endpoints(outputs);
         fetches.extend(self.file().init_op().map(Endpoint::from));
-        self.0.context.library().missing_ops_for(self.file().graph(), &feeds, &fetches)
+        self.0.context.library().ops_for(self.file().graph(), &feeds, &fetches)
     }
 
     /// The program that takes `inputs` and then one handle for each variable.

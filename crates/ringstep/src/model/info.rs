@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ringstep_format::TensorSpec;
-use ringstep_ops::Endpoint;
+use ringstep_ops::{Endpoint, touches_files};
 use ringstep_tensor::{Context, DType, PartialShape, Result};
 use serde::{Serialize, Serializer};
 
@@ -35,6 +35,8 @@ pub struct SignatureInfo {
     pub outputs: Vec<TensorInfo>,
     /// The op types that it needs and that are not supported.
     pub missing_ops: Vec<String>,
+    /// The op types in it, or in the model's init op, that read or write files.
+    pub file_ops: Vec<String>,
 }
 
 /// A variable, without its value.
@@ -112,7 +114,8 @@ impl Model {
     pub fn inspect(&self) -> Result<ModelInfo> {
         let describe = |[inputs, outputs]: [Vec<TensorInfo>; 2]| -> Result<_> {
             let missing_ops = self.missing_ops(&inputs, &outputs)?.into_iter().collect();
-            Ok(SignatureInfo { inputs, outputs, missing_ops })
+            let file_ops = self.ops(&inputs, &outputs)?.into_iter().filter(|op| touches_files(op)).collect();
+            Ok(SignatureInfo { inputs, outputs, missing_ops, file_ops })
         };
         let mut signatures = BTreeMap::new();
         for key in self.signature_keys() {

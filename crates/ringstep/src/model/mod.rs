@@ -14,7 +14,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
 use ringstep_collective::Patience;
-use ringstep_format::ModelFile;
+use ringstep_format::{Access, ModelFile};
 use ringstep_ops::replicate::cpus_needed;
 use ringstep_ops::{Program, Variable};
 use ringstep_runtime::{ContextOptions, Function};
@@ -61,6 +61,8 @@ pub struct LoadOptions {
     /// Whether to share each batch with the other processes of the launch that started this one, if any. All must
     /// load the same model, and make the same calls on the same data. Each gets every result in full.
     pub join_launch: bool,
+    /// Files and folders that the model's ops may read and write. Without any, they can only read its own folder.
+    pub allowed_paths: Vec<PathBuf>,
 }
 
 /// How a model is saved.
@@ -109,6 +111,8 @@ impl Model {
         // A model's calls cannot be cancelled, so their waits must end by themselves.
         budget.queue_timeout = Some(Patience::from_environment()?.fail_after);
         let context = crate::Context::new(&budget)?;
+        file.own_folders().try_for_each(|folder| context.allow_path(folder, Access::Read))?;
+        options.allowed_paths.iter().try_for_each(|allowed| context.allow_path(allowed, Access::Write))?;
         context.library().add_all(file.graph()).context(|| path.display())?;
         context.library().add_custom_gradients(file.custom_gradients());
         let handles = file.variables().iter().map(|saved| Variable::handle_to(&saved.name, saved.value.clone()));

@@ -58,6 +58,10 @@ impl Environment for Scope<'_> {
         self.context.library()
     }
 
+    fn processes(&self) -> usize {
+        self.context.0.budget.processes.1
+    }
+
     fn evaluate(&self, graph: &Graph, mut params: Vec<Tensor>) -> Result<Tensor> {
         let (budget, mut outputs) = (&self.context.0.budget, Vec::new());
         let executable = Executable::compile(std::slice::from_ref(graph), budget.settings)?;

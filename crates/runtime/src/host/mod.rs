@@ -5,6 +5,7 @@ mod collectives;
 mod cross_replica;
 mod exchange;
 mod feeds;
+mod files;
 mod lists;
 mod replicas;
 mod system;
@@ -59,6 +60,9 @@ pub(crate) fn run(scope: &Scope, instruction: &Instruction, inputs: Vec<Tensor>)
         ("XlaReplicaId", _) => Ok(vec![Tensor::scalar(Replica::of(scope)?.index as i32)]),
         ("CrossReplicaSum" | "AllToAll" | "CollectivePermute", _) => {
             cross_replica::run(scope, name, attrs, variables::read_references(instruction, inputs)?)
+        }
+        ("ReadFile" | "WriteFile" | "MatchingFiles" | "SaveV2" | "RestoreV2" | "MergeV2Checkpoints", _) => {
+            files::run(scope, name, attrs, &variables::read_references(instruction, inputs)?)
         }
         _ if name.starts_with("Collective") => {
             collectives::run(scope, name, attrs, variables::read_references(instruction, inputs)?)
