@@ -1,18 +1,36 @@
 //! The arguments that several commands share.
 
+use std::cell::Cell;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use ringstep::{Code, Dataset, DeviceKind, LoadOptions, Loss, Model, Objective, PlanReport, Result};
+use ringstep::{Code, Dataset, DeviceKind, LoadOptions, Loss, Model, Objective, PlanReport, Profile, Result};
 
 use crate::console;
+
+/// Which model to open.
+#[derive(Args)]
+pub struct Source {
+    /// A SavedModel's folder, a frozen GraphDef, or a checkpoint with a meta graph
+    model: PathBuf,
+    /// The tags of the SavedModel's graph, with commas between them [default: serve]
+    #[arg(long, value_name = "TAGS", value_delimiter = ',')]
+    tags: Vec<String>,
+}
+
+impl Source {
+    pub fn load(&self, mut options: LoadOptions) -> Result<Model> {
+        options.tags = self.tags.clone();
+        Model::load_with(&self.model, &options)
+    }
+}
 
 /// A model, and where it computes.
 #[derive(Args)]
 pub struct Compute {
-    /// A SavedModel folder, its saved_model.pb, or a frozen GraphDef
-    model: PathBuf,
+    #[command(flatten)]
+    source: Source,
     /// A file or folder that the model's ops may read and write; may be repeated
     #[arg(long, value_name = "PATH")]
     allow_path: Vec<PathBuf>,
@@ -28,6 +46,11 @@ pub struct Compute {
     /// Print the compiled plans to standard error at the end
     #[arg(long, help_heading = "Computing")]
     explain: bool,
+    /// Write a trace of every kernel, which Perfetto opens
+    #[arg(long, value_name = "FILE", help_heading = "Computing")]
+    profile: Option<PathBuf>,
+    #[arg(skip)]
+    recording: Cell<Option<Profile>>,
 }
 
 impl Compute {
@@ -38,14 +61,16 @@ impl Compute {
         options.device = self.device;
         options.join_launch = true;
         options.allowed_paths = self.allow_path.clone();
-        Model::load_with(&self.model, &options)
+        self.recording.set(self.profile.as_ref().map(Profile::start).transpose()?);
+        self.source.load(options)
     }
 
+    /// Reports what `--explain` and `--profile` ask for.
     pub fn explain(&self, plans: impl FnOnce() -> Result<Vec<PlanReport>>) -> Result<()> {
         if self.explain {
             console::explain(&plans()?);
         }
-        Ok(())
+        self.recording.take().map_or(Ok(()), Profile::finish)
     }
 }
 

@@ -1,17 +1,16 @@
 //! `ringstep inspect`.
 
-use std::path::PathBuf;
-
 use clap::Args;
-use ringstep::{LoadOptions, Model, ModelInfo, Result, SignatureInfo, VariableInfo, describe_unsupported};
+use ringstep::{LoadOptions, ModelInfo, Result, SignatureInfo, VariableInfo, describe_unsupported};
 
+use crate::arguments::Source;
 use crate::console;
 
-/// Show a model's signatures and variables, and the ops that it needs and that are not supported
+/// Show a model's signatures and variables, the ops that it lacks, and those that touch files
 #[derive(Args)]
 pub struct Inspect {
-    /// A SavedModel folder, its saved_model.pb, or a frozen GraphDef
-    model: PathBuf,
+    #[command(flatten)]
+    source: Source,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -21,7 +20,7 @@ impl Inspect {
     pub fn execute(self) -> Result<()> {
         let mut options = LoadOptions::default();
         options.threads = Some(1);
-        let info = Model::load_with(&self.model, &options)?.inspect()?;
+        let info = self.source.load(options)?.inspect()?;
         if self.json { console::json(&info) } else { console::result(describe(&info).join("\n")) }
     }
 }

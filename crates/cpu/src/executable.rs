@@ -13,6 +13,7 @@ use ringstep_threads::{FlushDenormals, Team};
 
 use crate::plan::Plan;
 use crate::run::Run;
+use crate::timeline;
 use crate::tuned::Capabilities;
 use crate::view::{Locator, Pointer};
 use crate::workspace::{Pages, Progress, Workspace};
@@ -113,6 +114,9 @@ impl Executable {
     ) -> Result<()> {
         if !self.accepts(params) {
             bail!(Internal, "a plan was given tensors of other types than it was made for");
+        }
+        if timeline::is_recording() {
+            self.plans.iter().zip(&self.schedules).for_each(|(plan, schedule)| plan.label(schedule));
         }
         let lanes = self.plans.len().min(threads.team.size());
         self.bind(params, outputs, workspace, lanes)?;

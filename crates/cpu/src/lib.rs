@@ -9,6 +9,7 @@ mod plan;
 mod processes;
 mod repeat;
 mod run;
+pub mod timeline;
 mod tuned;
 mod view;
 mod workspace;

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use ringstep_ir::eval::{self, Operand};
@@ -16,7 +17,7 @@ use crate::fused::Fused;
 use crate::processes::Transfer;
 use crate::repeat::Repeat;
 use crate::view::{Bases, Locator, View};
-use crate::{Settings, tuned};
+use crate::{Settings, timeline, tuned};
 
 enum Task {
     Fused(Fused),
@@ -47,6 +48,8 @@ pub(crate) struct Plan {
     pub transfers: Vec<Transfer>,
     /// Nanoseconds spent in each task, when profiling.
     timings: Option<Vec<AtomicU64>>,
+    /// What a timeline calls each task. A loop's body has none, so the whole loop is one event.
+    labels: OnceLock<Vec<Arc<str>>>,
 }
 
 impl Plan {
@@ -93,7 +96,13 @@ impl Plan {
             scratch_len,
             transfers: steps.windows(2).filter_map(transfer).collect(),
             timings,
+            labels: OnceLock::new(),
         })
+    }
+
+    /// Names the tasks after the steps of `schedule`, from which this plan was made.
+    pub fn label(&self, schedule: &Schedule) {
+        self.labels.get_or_init(|| schedule.steps.iter().map(|step| schedule.describe_step(step).into()).collect());
     }
 
     /// Each step of `schedule`, from which this plan was made, with its mean time over `runs` if it is being timed.
@@ -128,6 +137,7 @@ impl Plan {
             if let Task::Stop(stop) = task {
                 return Ok(*stop);
             }
+            let _span = self.labels.get().map(|labels| timeline::span("kernel", || labels[*position - 1].clone()));
             let timer = self.timings.as_ref().map(|timings| (&timings[*position - 1], Instant::now()));
             // SAFETY: tasks run in the order of the schedule, under the caller's promise.
             unsafe { task.run(self.isa, bases, scratch, team) }?;

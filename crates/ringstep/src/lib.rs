@@ -30,6 +30,7 @@
 mod data;
 mod model;
 mod output;
+mod profile;
 mod train;
 
 pub use ringstep_data::{OutputFormat, write as write_arrays, write_to as write_arrays_to};
@@ -50,6 +51,7 @@ pub use self::model::{
     VariableInfo,
 };
 pub use self::output::check_output;
+pub use self::profile::Profile;
 pub use self::train::{
     EpochReport, EvaluateOptions, Evaluation, Evaluator, Loss, Objective, Observer, Optimizer, StepReport,
     TrainOptions, Trainer, TrainingPlan,

@@ -20,5 +20,6 @@ pub use eager::{Executor, Op, Outputs, ParallelDevice, ResourceVariable, TensorH
 pub use function::Function;
 pub use graph::PlanReport;
 pub use queue::Queue;
+pub use ringstep_cpu::timeline;
 pub use ringstep_threads::Cancellation;
 pub use session::{Session, Step};

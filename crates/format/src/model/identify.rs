@@ -26,41 +26,26 @@ pub fn check_file(path: &Path, bytes: &[u8]) -> Result<()> {
         ([_, _, _, _, b'T', b'F', b'L', b'3', ..], _) => ("a TensorFlow Lite file", FROM_SOURCE),
         _ if bytes.starts_with(b"version https://git-lfs") => ("a Git LFS pointer", "fetch the file: `git lfs pull`"),
         (_, "onnx") => ("an ONNX model", FROM_SOURCE),
-        (_, "index" | "meta" | "ckpt") => ("part of a training checkpoint", FROM_WEIGHTS),
+        (_, "ckpt") => ("a checkpoint of TensorFlow 0.11 or before", FROM_WEIGHTS),
         _ => return Ok(()),
     };
     Err(refusal(path, kind, remedy))
 }
 
-/// The error for a file that did not decode because it is text.
-pub fn explain_text(path: &Path, bytes: &[u8]) -> Option<Error> {
-    let text = str::from_utf8(bytes).ok().filter(|text| text.chars().all(|c| !c.is_control() || c.is_whitespace()))?;
-    Some(if text.contains("node {") {
-        refusal(path, "a graph in protocol buffer text format", "write it with `as_text=False`")
-    } else {
-        error!(InvalidArgument, "{} is text, not a TensorFlow model", path.display())
-    })
-}
-
-/// Refuses a folder that is not a binary SavedModel.
-pub fn check_folder(folder: &Path) -> Result<()> {
-    if folder.join(PROTO_FILE).exists() {
-        return Ok(());
-    }
+/// The error for a folder that holds no model that can be opened.
+pub fn explain_folder(folder: &Path) -> Error {
     for (marker, kind, remedy) in [
-        ("saved_model.pbtxt", "a SavedModel in text format", "write it with `as_text=False`"),
         ("saved_model.cpb", "a SavedModel split into chunks", "save it without `experimental_image_format`"),
         ("model.weights.h5", "an unpacked Keras model", FROM_KERAS),
-        ("checkpoint", "a folder of training checkpoints", FROM_WEIGHTS),
     ] {
         if folder.join(marker).is_file() {
-            return Err(refusal(folder, kind, remedy));
+            return refusal(folder, kind, remedy);
         }
     }
     let children = folder.read_dir().into_iter().flatten().flatten().map(|child| child.path());
     let nested = children.filter(|child| child.join(PROTO_FILE).is_file()).max();
     match nested {
-        Some(child) => bail!(NotFound, "{} has no {PROTO_FILE}; did you mean {}?", folder.display(), child.display()),
-        None => bail!(NotFound, "{} has no {PROTO_FILE}, so it is not a SavedModel", folder.display()),
+        Some(child) => error!(NotFound, "{} has no {PROTO_FILE}; did you mean {}?", folder.display(), child.display()),
+        None => error!(NotFound, "{} has no {PROTO_FILE}, so it is not a SavedModel", folder.display()),
     }
 }

@@ -1,16 +1,17 @@
-//! A model as it lies on disk: a SavedModel or a frozen graph.
+//! A model as it lies on disk: a SavedModel, a meta graph with its checkpoint, or a frozen graph.
 
 mod companions;
 mod entry_points;
 mod gradients;
 mod identify;
+mod locate;
 mod objects;
 mod restore;
 mod save;
 mod training;
 mod variables;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -19,16 +20,19 @@ use ringstep_tensor::{Context, Result, bail, ensure, error};
 use self::companions::Companions;
 pub use self::entry_points::{Asset, Signature, TensorSpec};
 pub use self::gradients::CustomGradient;
+use self::locate::{Location, locate};
 use self::objects::Objects;
 use self::restore::Nodes;
 pub use self::training::TrainingTrace;
 pub use self::variables::SavedVariable;
 use self::variables::Variables;
 use crate::files::parent_of;
-use crate::proto::{Bytes, GraphDef, Message, MetaGraphDef, SavedModel};
+use crate::proto::collection_def::Kind;
+use crate::proto::{Bytes, GraphDef, Message, MetaGraphDef, NodeDef, SavedModel, text_to_binary};
 use crate::{Checkpoint, files};
 
 const PROTO_FILE: &str = "saved_model.pb";
+const TEXT_PROTO_FILE: &str = "saved_model.pbtxt";
 const CHECKPOINT_PREFIX: &str = "variables/variables";
 
 /// A model's graph, entry points and variables. It holds all that it needs, so its files may change or go.
@@ -40,7 +44,7 @@ pub struct ModelFile {
     variables: Variables,
     training_trace: Result<Option<TrainingTrace>>,
     custom_gradients: Vec<CustomGradient>,
-    /// Absent for a frozen graph.
+    /// Only a SavedModel has one.
     source: Option<Source>,
 }
 
@@ -54,22 +58,28 @@ struct Source {
 }
 
 impl ModelFile {
-    /// Opens a SavedModel folder, its `saved_model.pb`, or a binary frozen GraphDef, and verifies the checkpoint.
+    /// Opens a model and verifies its checkpoint: a SavedModel's folder or `saved_model.pb`, a meta graph or its
+    /// checkpoint, or a frozen GraphDef. Graphs may be in text form. For any other file, the error says what it is.
     ///
-    /// Of several meta graphs it picks the one tagged `serve`. For any other kind of file, the error says what it is.
+    /// Of several meta graphs it picks the one tagged `serve`.
     pub fn open(path: &Path) -> Result<Self> {
-        if path.is_dir() {
-            identify::check_folder(path)?;
-            Self::open_saved_model(path)
-        } else if path.ends_with(PROTO_FILE) {
-            Self::open_saved_model(parent_of(path))
-        } else {
-            Self::open_frozen(path)
+        Self::open_tagged(path, &[])
+    }
+
+    /// As [`open`](Self::open), and of a SavedModel it picks the meta graph that has exactly these tags, if any are given.
+    pub fn open_tagged(path: &Path, tags: &[String]) -> Result<Self> {
+        match locate(path)? {
+            Location::SavedModel(graph) => Self::open_saved_model(&graph, tags),
+            _ if !tags.is_empty() => {
+                bail!(InvalidArgument, "{} is not a SavedModel, so it has no tags", path.display())
+            }
+            Location::MetaGraph { graph, prefix } => Self::open_meta_graph(&graph, &prefix),
+            Location::Frozen(graph) => Self::open_frozen(&graph),
         }
     }
 
     fn open_frozen(path: &Path) -> Result<Self> {
-        let graph: GraphDef = decode(path, &files::read(path)?.into(), "GraphDef")?;
+        let (graph, _): (GraphDef, _) = decode(path, &files::read(path)?.into(), "GraphDef")?;
         let plausible = !graph.node.is_empty() && graph.node.iter().all(|node| !node.op.is_empty());
         ensure!(plausible, "{}: it holds no TensorFlow graph", path.display());
         Ok(Self {
@@ -84,37 +94,54 @@ impl ModelFile {
         })
     }
 
-    fn open_saved_model(folder: &Path) -> Result<Self> {
-        let path = folder.join(PROTO_FILE);
+    fn open_saved_model(path: &Path, tags: &[String]) -> Result<Self> {
+        let folder = parent_of(path).canonicalize().context(|| path.display())?;
+        let (model, proto) = decode(path, &files::read(path)?.into(), "SavedModel")?;
+        let meta = pick_meta_graph(model, tags).context(|| path.display())?;
+        let model = Self::of_meta_graph(path, meta, &parent_of(path).join(CHECKPOINT_PREFIX), &folder)?;
+        Ok(Self { source: Some(Source { companions: Companions::gather(&folder), folder, proto }), ..model })
+    }
+
+    fn open_meta_graph(path: &Path, prefix: &Path) -> Result<Self> {
+        let (mut meta, _): (MetaGraphDef, _) = decode(path, &files::read(path)?.into(), "MetaGraphDef")?;
+        // The program that saved it would have run these itself.
+        let tables = match entry_points::collection(&meta, "table_initializer") {
+            Some(Kind::NodeList(nodes)) => nodes.value.iter().map(|node| format!("^{node}")).collect(),
+            _ => Vec::new(),
+        };
+        let init =
+            NodeDef { name: "_initialize_tables".into(), op: "NoOp".into(), input: tables, ..NodeDef::default() };
+        meta.graph_def.iter_mut().for_each(|graph| graph.node.push(init.clone()));
+        let model = Self::of_meta_graph(path, meta, prefix, parent_of(path))?;
+        Ok(Self { init_op: model.init_op.or(Some(init.name)), ..model })
+    }
+
+    fn of_meta_graph(path: &Path, mut meta: MetaGraphDef, prefix: &Path, folder: &Path) -> Result<Self> {
         let place = || path.display();
-        let proto = Bytes::from(files::read(&path)?);
-        let mut meta = pick_meta_graph(decode(&path, &proto, "SavedModel")?).context(place)?;
         let graph = meta.graph_def.take().ok_or_else(|| error!(DataLoss, "it holds no graph")).context(place)?;
         let nodes = Nodes::new(&graph.node);
         let objects = Objects::new(meta.object_graph_def.as_ref(), &graph);
 
         let restores = restore::find(&graph, &nodes, meta.saver_def.as_ref()).context(place)?;
-        let prefix = folder.join(CHECKPOINT_PREFIX);
         let needs_checkpoint = !restores.is_empty() || objects.variables().next().is_some();
-        let has_checkpoint = needs_checkpoint || Checkpoint::index_path(&prefix).exists();
-        let checkpoint = has_checkpoint.then(|| Checkpoint::read(&prefix)).transpose()?;
+        let has_checkpoint = needs_checkpoint || Checkpoint::index_path(prefix).exists();
+        let checkpoint = has_checkpoint.then(|| Checkpoint::read(prefix)).transpose()?;
         let (variables, handles) = Variables::link(checkpoint, &restores, &objects, &nodes, &meta)
             .context(|| format!("{} does not match its checkpoint", place()))?;
 
-        let folder = folder.canonicalize().context(|| folder.display())?;
         Ok(Self {
             signatures: entry_points::signatures(&meta, &graph, &nodes).context(place)?,
             init_op: entry_points::init_op(&meta),
-            assets: entry_points::assets(&meta, &folder).context(place)?,
+            assets: entry_points::assets(&meta, folder).context(place)?,
             training_trace: training::find(&objects, &handles, &graph).context(place),
             custom_gradients: gradients::find(&objects, &graph),
             variables,
-            source: Some(Source { companions: Companions::gather(&folder), folder, proto }),
+            source: None,
             graph: Arc::new(graph),
         })
     }
 
-    /// The SavedModel's folder; none for a frozen graph.
+    /// The SavedModel's folder; none for the other forms.
     pub fn folder(&self) -> Option<&Path> {
         self.source.as_ref().map(|source| source.folder.as_path())
     }
@@ -179,25 +206,34 @@ impl Source {
     }
 }
 
-fn decode<M: Message + Default>(path: &Path, bytes: &Bytes, kind: &str) -> Result<M> {
+/// A file's message and its binary form.
+fn decode<M: Message + Default>(path: &Path, bytes: &Bytes, kind: &str) -> Result<(M, Bytes)> {
     identify::check_file(path, bytes)?;
-    M::decode(bytes.clone()).map_err(|cause| {
-        identify::explain_text(path, bytes).unwrap_or_else(|| {
-            error!(DataLoss, "{}: it is truncated, corrupt or not a {kind} ({cause})", path.display())
-        })
-    })
+    let text = str::from_utf8(bytes).ok().filter(|text| text.chars().all(|c| !c.is_control() || c.is_whitespace()));
+    let binary = text.map_or(Ok(bytes.clone()), |text| text_to_binary(kind, text)).context(|| path.display())?;
+    match M::decode(binary.clone()) {
+        Ok(message) => Ok((message, binary)),
+        Err(cause) => bail!(DataLoss, "{}: it is truncated, corrupt or not a {kind} ({cause})", path.display()),
+    }
 }
 
-fn pick_meta_graph(model: SavedModel) -> Result<MetaGraphDef> {
+fn pick_meta_graph(model: SavedModel, wanted: &[String]) -> Result<MetaGraphDef> {
     let tags = |meta: &MetaGraphDef| meta.meta_info_def.as_ref().map_or(Vec::new(), |info| info.tags.clone());
     let mut graphs = model.meta_graphs;
     let all_tags: Vec<_> = graphs.iter().map(tags).collect();
+    if !wanted.is_empty() {
+        let found = all_tags.iter().position(|tags| BTreeSet::from_iter(tags) == BTreeSet::from_iter(wanted));
+        let absent = || error!(NotFound, "none of its graphs has the tags {wanted:?}; their tags are {all_tags:?}");
+        return Ok(graphs.swap_remove(found.ok_or_else(absent)?));
+    }
     // Plain `serve` comes before `serve, gpu` and `serve, tpu`.
     let serving = (0..graphs.len()).filter(|&at| all_tags[at].iter().any(|tag| tag == "serve"));
     match (serving.min_by_key(|&at| all_tags[at].len()), graphs.len()) {
         (Some(at), _) => Ok(graphs.swap_remove(at)),
         (None, 1) => Ok(graphs.swap_remove(0)),
         (None, 0) => bail!(DataLoss, "it holds no graph, so it is truncated or corrupt"),
-        (None, _) => bail!(NotFound, "none of its graphs is tagged `serve`; their tags are {all_tags:?}"),
+        (None, _) => {
+            bail!(NotFound, "none of its graphs is tagged `serve`; choose one by its tags (--tags): {all_tags:?}")
+        }
     }
 }

@@ -48,7 +48,9 @@ impl ModelFile {
     }
 
     fn source(&self) -> Result<&Source> {
-        self.source.as_ref().ok_or_else(|| error!(FailedPrecondition, "a frozen graph has no variables to save"))
+        self.source.as_ref().ok_or_else(|| {
+            error!(FailedPrecondition, "only a SavedModel can be saved again, not a frozen or meta graph")
+        })
     }
 }
 

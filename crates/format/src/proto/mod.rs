@@ -12,6 +12,7 @@ mod example;
 mod graph;
 mod objects;
 mod saved_model;
+mod text;
 mod topology;
 
 pub use bundle::*;
@@ -21,4 +22,5 @@ pub use objects::*;
 pub use prost::Message;
 pub use prost::bytes::Bytes;
 pub use saved_model::*;
+pub use text::text_to_binary;
 pub use topology::*;

@@ -175,3 +175,9 @@ pub struct AssetFileDef {
     #[prost(string, tag = "2")]
     pub filename: String,
 }
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct CheckpointState {
+    #[prost(string, tag = "1")]
+    pub model_checkpoint_path: String,
+}

@@ -17,7 +17,7 @@ use ringstep_collective::Patience;
 use ringstep_format::{Access, ModelFile};
 use ringstep_ops::replicate::cpus_needed;
 use ringstep_ops::{Program, Variable};
-use ringstep_runtime::{ContextOptions, Function};
+use ringstep_runtime::{ContextOptions, Function, timeline};
 use ringstep_tensor::{Context, Error, Result, Tensor, bail, ensure};
 
 pub(crate) use self::entry::{Entry, SERVING, TRAINING};
@@ -63,6 +63,8 @@ pub struct LoadOptions {
     pub join_launch: bool,
     /// Files and folders that the model's ops may read and write. Without any, they can only read its own folder.
     pub allowed_paths: Vec<PathBuf>,
+    /// The tags of the meta graph to use; by default the one tagged `serve`, or the only one.
+    pub tags: Vec<String>,
 }
 
 /// How a model is saved.
@@ -91,7 +93,7 @@ struct Loaded {
 }
 
 impl Model {
-    /// Loads a SavedModel folder, its `saved_model.pb`, or a frozen GraphDef, to compute on every usable core.
+    /// Loads a SavedModel, a meta graph with its checkpoint, or a frozen GraphDef, to compute on every usable core.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::load_with(path, &LoadOptions::default())
     }
@@ -103,7 +105,8 @@ impl Model {
             bail!(Unimplemented, "this version of ringstep cannot compute on a GPU; use the device `cpu`");
         }
         ensure!(options.replicas != Some(0) && options.threads != Some(0), "replicas and threads must be at least 1");
-        let file = ModelFile::open(path)?;
+        let _span = timeline::span("load", || path.to_string_lossy());
+        let file = ModelFile::open_tagged(path, &options.tags)?;
         let mut budget = ContextOptions::default();
         (budget.replicas, budget.threads, budget.join_launch) =
             (options.replicas, options.threads, options.join_launch);

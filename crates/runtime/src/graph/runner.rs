@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::plan::{Frame, Plan};
 use super::shortcut::Shortcut;
 use super::{PlanReport, Scope, dataflow};
-use crate::host;
+use crate::{host, timeline};
 
 /// Plans kept for one position of a program. The oldest makes room for a new one.
 const PLANS_PER_POSITION: usize = 64;
@@ -145,6 +145,7 @@ impl Runner {
     }
 
     fn compile(&self, scope: &Scope, positions: Range<usize>, frame: &Frame) -> Result<Arc<Entry>> {
+        let _span = timeline::span("plan", || format!("plan from instruction {}", positions.start));
         let region = Region::trace(&self.program, positions.clone(), &frame.slots, scope)?;
         let compile = |compiled| Plan::compile(compiled, &scope.context.0.budget, self.replicas);
         let plan = region.compiled.as_ref().map_or(Ok(Plan::EMPTY), compile)?;
@@ -165,6 +166,7 @@ impl Runner {
 
     fn run_on_host(&self, scope: &Scope, position: usize, frame: &mut Frame) -> Result<()> {
         let instruction = &self.program.instructions()[position];
+        let _span = timeline::span("host", || instruction.site.origin.clone());
         if is_run_by_runtime(instruction) {
             let inputs = frame.inputs_of(instruction);
             // An input that nothing else holds can be reduced in place.
