@@ -23,6 +23,8 @@ CONTROL = (
 )
 CONTROL += r"|ToBool|FakeParam|RemoteCall|SymbolicGradient|_[A-Z]\w+|\w*Tensor(List|Array)\w*|Optional\w+|Stack\w*V2"
 STRUCTURAL |= {name for name in DECLARATIONS if re.fullmatch(CONTROL, name)}
+# These touch files: see test_file_ops.py.
+STRUCTURAL |= {"ReadFile", "WriteFile", "MatchingFiles", "SaveV2", "RestoreV2", "MergeV2Checkpoints"}
 # These need several devices or several steps: see test_collective_ops.py, test_replicate.py and the Rust tests.
 STRUCTURAL |= {name for name in DECLARATIONS if re.match("Collective|Infeed|Outfeed|TPU|.*DistributedTPU", name)}
 STRUCTURAL |= {"AllToAll", "CrossReplicaSum", "XlaReplicaId"}

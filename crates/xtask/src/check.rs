@@ -35,10 +35,14 @@ fn loom(project: &Project) -> Result<()> {
     Ok(())
 }
 
+pub fn build(project: &Project) -> Result<()> {
+    // With `--tests`, Cargo picks the features that `cargo test` did, so one build serves both.
+    Ok(cmd!(project.shell, "cargo build --release --workspace --bins --examples --tests").run()?)
+}
+
 pub fn pytest(project: &Project, arguments: &[String]) -> Result<()> {
     let python = Environment::TensorFlow.python(project)?;
-    // With `--tests`, Cargo picks the features that `cargo test` did, so one build serves both.
-    cmd!(project.shell, "cargo build --release --workspace --bins --examples --tests").run()?;
+    build(project)?;
     cmd!(project.shell, "{python} -m pytest {arguments...}").env("RINGSTEP", project.program()).run()?;
     Ok(())
 }

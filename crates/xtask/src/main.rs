@@ -2,6 +2,7 @@
 
 mod bench;
 mod check;
+mod corpus;
 mod project;
 mod python;
 
@@ -23,6 +24,11 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Run a conformance corpus on 1 and on 3 replicas
+    Corpus {
+        /// The folder that holds check.py, generate.py and public/
+        folder: std::path::PathBuf,
+    },
     /// Time ringstep beside its peers
     Bench(bench::Options),
 }
@@ -34,6 +40,7 @@ fn main() -> anyhow::Result<()> {
         Task::Test => check::everything(&project),
         Task::Lint => check::lint(&project),
         Task::Pytest { arguments } => check::pytest(&project, &arguments),
+        Task::Corpus { folder } => corpus::run(&project, &folder),
         Task::Bench(options) => bench::run(&project, options),
     }
 }

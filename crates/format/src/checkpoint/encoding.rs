@@ -13,7 +13,8 @@ pub fn mask(crc: u32) -> u32 {
 
 /// Compares the checksum of what was read with the stored, masked one.
 pub fn verify(crc: u32, stored: u32) -> Result<()> {
-    if mask(crc) != stored {
+    // A fuzzer would never get past a checksum.
+    if mask(crc) != stored && !cfg!(fuzzing) {
         bail!(DataLoss, "the checksum does not match, so the file is corrupt");
     }
     Ok(())

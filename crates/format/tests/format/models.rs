@@ -77,7 +77,7 @@ fn other_kinds_of_file_are_named() {
         ("a.keras", &b"PK\x03\x04"[..], "Keras model file"),
         ("a.h5", b"\x89HDF\r\n", "HDF5"),
         ("a.tflite", b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
-        ("a.pbtxt", b"node {\n  name: \"x\"\n}\n", "text format"),
+        ("a.pbtxt", b"node {\n  name: \"x\"\n}\n", "no TensorFlow graph"),
         ("a.csv", b"x,y\n1,2\n", "is text"),
         ("pointer.pb", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
         ("empty.pb", b"", "empty"),

@@ -73,6 +73,8 @@ impl Model {
     pub fn subgraph(&self, feeds: &Dataset, fetches: &[impl AsRef<str>]) -> Result<Signature> {
         let mut fetches: Vec<_> = fetches.iter().map(AsRef::as_ref).collect();
         if fetches.is_empty() {
+            // Its ends are those of its saver and its training.
+            ensure!(self.handles().is_empty(), "a graph with variables needs the tensors to compute named (--fetch)");
             fetches = self.final_nodes().into_iter().chain(self.infeed_nodes()).collect();
         }
         ensure!(!fetches.is_empty(), "the graph ends in no tensor; name one to fetch");
