@@ -10,6 +10,7 @@ use indicatif::BinaryBytes;
 use ringstep::{Code, DType, Error, Result};
 use ringstep_collective::launch::{Job, Ticket};
 use ringstep_collective::{Call, Finish, Group, Merge, Reduction, Transport};
+use ringstep_threads::usable_cores;
 
 use crate::console;
 
@@ -36,7 +37,7 @@ struct AllReduce {
     /// Replicas in each process [default: 1 in a launched job, else one for each usable core, and at least 2]
     #[arg(long, value_name = "N")]
     replicas: Option<NonZeroUsize>,
-    /// Shared memory, or TCP on the loopback interface
+    /// Shared memory within each host, or TCP between all replicas
     #[arg(long, value_name = "auto|tcp", default_value = "auto")]
     transport: Transport,
     /// Print a line of JSON for each size
@@ -61,8 +62,7 @@ impl AllReduce {
         if let Some(ticket) = Ticket::of_this_process()? {
             return ticket.join(self.transport, self.replicas.map_or(1, usize::from));
         }
-        let replicas = self.replicas.or(thread::available_parallelism().ok().filter(|cores| cores.get() > 1));
-        let replicas = replicas.map_or(2, usize::from);
+        let replicas = self.replicas.map_or(usable_cores().max(2), usize::from);
         // TCP runs only between tasks, so there each replica is one.
         let (tasks, members) = if self.transport == Transport::Tcp { (replicas, 1) } else { (1, replicas) };
         let joined = on_threads(Job::new(tasks)?.tickets(), |ticket| ticket.join(self.transport, members))?;

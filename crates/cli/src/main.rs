@@ -6,6 +6,7 @@ mod console;
 mod evaluate;
 mod inspect;
 mod launch;
+mod member;
 mod progress;
 mod run;
 mod train;
@@ -29,17 +30,14 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Inspect(command) => command.execute(),
-        Command::Run(command) => command.execute(),
-        Command::Evaluate(command) => command.execute(),
-        Command::Train(command) => command.execute(),
+        Command::Run(command) => member::take_part(|| command.execute()),
+        Command::Evaluate(command) => member::take_part(|| command.execute()),
+        Command::Train(command) => member::take_part(|| command.execute()),
         Command::Launch(command) => command.execute(),
-        Command::Bench(command) => command.execute(),
+        Command::Bench(command) => member::take_part(|| command.execute()),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            console::note(format_args!("error: {error}"));
-            ExitCode::FAILURE
-        }
+        Err(error) => member::fail(&error),
     }
 }

@@ -23,6 +23,7 @@ pub struct Reducer<'a> {
     pub fields: Fields,
     kernel: unsafe fn(&Job),
     divisor: Option<usize>,
+    element: usize,
 }
 
 impl<'a> Reducer<'a> {
@@ -37,7 +38,13 @@ impl<'a> Reducer<'a> {
             _ => bail!(InvalidArgument, "only float16, bfloat16, float32, float64, int32 and int64 can be reduced"),
         };
         let divisor = (reduction.finish == Finish::Div && ring.size() > 1).then_some(ring.size());
-        Ok(Self { ring, fields: ring.fields(bytes, dtype.size()), kernel, divisor })
+        Ok(Self { ring, fields: ring.fields(bytes, dtype.size()), kernel, divisor, element: dtype.size() })
+    }
+
+    /// A stage of this reduction, among the members of another ring. Only the last stage `finishes` it.
+    pub fn on<'r>(&self, ring: &'r Ring, finishes: bool) -> Reducer<'r> {
+        let (fields, divisor) = (ring.fields(self.fields.bytes, self.element), self.divisor.filter(|_| finishes));
+        Reducer { ring, fields, kernel: self.kernel, divisor, element: self.element }
     }
 
     /// Reduces the tensor's bytes `range` over all members, and writes the result to every target.

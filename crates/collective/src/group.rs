@@ -9,13 +9,16 @@ use ringstep_threads::usable_cores;
 
 use crate::alarm::Alarm;
 use crate::fold::Reducer;
+use crate::heartbeat::Watched;
 use crate::host::{Board, Place};
 use crate::launch::Ticket;
+use crate::line::Line;
 use crate::linked::Links;
 use crate::roster::Roster;
 use crate::route::Route;
 use crate::schedule::{self, Ring};
 use crate::signature::{Op, Signature};
+use crate::tiers::Tiers;
 use crate::wait::{Attempt, Patience, Timer};
 use crate::{Call, Reduction, Transport, Wiring};
 
@@ -26,8 +29,9 @@ use crate::{Call, Reduction, Transport, Wiring};
 /// member whose end was dropped.
 pub struct Group {
     roster: Arc<Roster>,
-    alarm: Arc<Alarm>,
+    alarm: Arc<Watched>,
     rank: usize,
+    cores: f64,
     state: Mutex<State>,
 }
 
@@ -39,9 +43,10 @@ struct State {
 }
 
 /// How a member reaches the others.
-enum Reach {
+pub(crate) enum Reach {
     Memory(Place),
     Links(Box<Links>),
+    Tiers(Box<Tiers>),
 }
 
 impl Group {
@@ -49,8 +54,10 @@ impl Group {
     /// shapes the subdivisions' permutations; each task's members must be adjacent.
     pub fn of_threads(names: &[String], tasks: &[usize]) -> Result<Vec<Self>> {
         let roster = Roster::new(names, tasks)?;
-        let board = Board::for_threads(names.len())?;
-        Self::at_board(roster, Alarm::default(), board, 0..names.len())
+        let (board, cores) = (Arc::new(Board::for_threads(names.len())?), usable_cores());
+        let place = |rank| (rank, Reach::Memory(Place::new(board.clone(), rank, names.len() > cores)));
+        let members = (0..names.len()).map(place).collect();
+        Self::assemble(roster, Alarm::new(Vec::new(), Some(board)), cores as f64, members)
     }
 
     /// This process's member of a new group of all processes in its job, or `None` if no job started it. It waits for
@@ -64,31 +71,40 @@ impl Group {
         let (roster, Wiring { first, links, alarms }) = (Roster::new(names, tasks)?, wiring);
         let is_complete = first + links.len() <= names.len() && links.iter().all(|own| own.len() + 1 == names.len());
         ensure!(is_complete, "each of {} members needs a link to every other", names.len());
-        let reach = |(rank, links)| (rank, Reach::Links(Box::new(Links::new(rank, tasks, links))));
-        Self::assemble(roster, Alarm::new(alarms), (first..).zip(links).map(reach))
+        let reach = |(rank, links)| {
+            let peers = (0..tasks.len()).filter(|&peer| peer != rank);
+            (rank, Reach::Links(Box::new(Links::new(rank, tasks, peers.zip(links)))))
+        };
+        let line = |(task, link)| {
+            let members = Vec::from_iter((0..tasks.len()).filter(|&member| tasks[member] == task));
+            Line::new(task, roster.list(&members), link)
+        };
+        let alarm = Alarm::new(alarms.into_iter().map(line).collect(), None);
+        Self::assemble(roster, alarm, usable_cores() as f64, (first..).zip(links).map(reach).collect())
     }
 
-    pub(crate) fn at_board(
+    pub(crate) fn assemble(
         roster: Roster,
         alarm: Alarm,
-        board: Board,
-        ranks: std::ops::Range<usize>,
+        cores: f64,
+        members: Vec<(usize, Reach)>,
     ) -> Result<Vec<Self>> {
-        let (board, is_crowded) = (Arc::new(board), roster.size() > usable_cores());
-        Self::assemble(
-            roster,
-            alarm.at(board.clone()),
-            ranks.map(|rank| (rank, Reach::Memory(Place::new(board.clone(), rank, is_crowded)))),
-        )
-    }
-
-    fn assemble(roster: Roster, alarm: Alarm, members: impl Iterator<Item = (usize, Reach)>) -> Result<Vec<Self>> {
-        let (roster, alarm, patience) = (Arc::new(roster), Arc::new(alarm), Patience::from_environment()?);
+        let (roster, patience) = (Arc::new(roster), Patience::from_environment()?);
+        let alarm = Arc::new(Watched::start(alarm)?);
         let member = |(rank, reach)| {
             let state = Mutex::new(State { reach, ring: Ring::new(&roster.tasks, &[0]), patience });
-            Self { roster: roster.clone(), alarm: alarm.clone(), rank, state }
+            Self { roster: roster.clone(), alarm: alarm.clone(), rank, cores, state }
         };
-        Ok(members.map(member).collect())
+        Ok(members.into_iter().map(member).collect())
+    }
+
+    pub(crate) fn alarm(&self) -> &Arc<Alarm> {
+        &self.alarm
+    }
+
+    /// This process's share of the cores that it may use, which other processes of its job may have too.
+    pub fn cores(&self) -> f64 {
+        self.cores
     }
 
     /// This member's index.
@@ -116,6 +132,7 @@ impl Group {
         self.reduce(Op::AllReduce, data.len(), call, reduction, |reach, reducer, attempt| match reach {
             Reach::Memory(place) => place.all_reduce(data, reducer, attempt),
             Reach::Links(links) => links.all_reduce(data, reducer, attempt),
+            Reach::Tiers(tiers) => tiers.all_reduce(data, reducer, attempt),
         })
     }
 
@@ -125,6 +142,7 @@ impl Group {
         self.reduce(Op::ReduceScatter, input.len(), call, reduction, |reach, reducer, attempt| match reach {
             Reach::Memory(place) => place.reduce_scatter(input, output, reducer, attempt),
             Reach::Links(links) => links.reduce_scatter(input, output, reducer, attempt),
+            Reach::Tiers(tiers) => tiers.reduce_scatter(input, output, reducer, attempt),
         })
     }
 
@@ -201,6 +219,7 @@ impl Group {
         self.attempt(signature, call, |state, attempt| match &mut state.reach {
             Reach::Memory(place) => place.route(route, block, input, output, attempt),
             Reach::Links(links) => links.route(route, block, input, output, attempt),
+            Reach::Tiers(tiers) => tiers.route(route, block, input, output, attempt),
         })
     }
 
@@ -213,7 +232,7 @@ impl Group {
     ) -> Result<()> {
         let state = &mut *self.state.lock();
         self.alarm.check()?;
-        let (roster, alarm, patience, rank) = (&*self.roster, &*self.alarm, state.patience, self.rank);
+        let (roster, alarm, patience, rank) = (&*self.roster, &**self.alarm(), state.patience, self.rank);
         let mut attempt =
             Attempt { roster, alarm, patience, rank, call, signature, timer: Timer::default(), withdrawn: false };
         if call.is_cancelled() {

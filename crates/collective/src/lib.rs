@@ -2,7 +2,8 @@
 //!
 //! A [`Group`] is one member's end of a set of members that issue the same collectives in the same order. Every
 //! reduction folds its values in the order of TensorFlow's subdivided ring, which [`schedule`] describes, so the bits
-//! of a result do not depend on how the members reach each other.
+//! of a result do not depend on how the members reach each other. Only a job with several members on each of several
+//! hosts, or with many hosts, has a fixed order of its own.
 //!
 //! ```
 //! use ringstep_collective::{Call, Group, Reduction};
@@ -26,17 +27,22 @@
 
 mod alarm;
 mod call;
+mod encrypted;
 mod fold;
 mod group;
+mod heartbeat;
 mod host;
 pub mod launch;
+mod line;
 mod link;
 mod linked;
+mod notice;
 mod number;
 mod roster;
 mod route;
 pub mod schedule;
 mod signature;
+mod tiers;
 mod wait;
 
 pub use call::{Call, Finish, Merge, Reduction, Subdivisions};

@@ -16,7 +16,8 @@ use crate::wait::NAP;
 /// A call that can do nothing fails with [`WouldBlock`](io::ErrorKind::WouldBlock), and is made again once the
 /// descriptor is ready.
 pub trait Link: AsFd + Send {
-    /// Sends the first bytes of `parts`, and says how many. Those must arrive without a further call.
+    /// Sends the first bytes of `parts`, and says how many. Those must arrive without a further call. After a
+    /// call that sent none, the next one starts with the same bytes.
     fn send(&mut self, parts: &[IoSlice]) -> io::Result<usize>;
 
     /// Fills the first bytes of `parts`, and says how many: 0 if the other end has closed.
@@ -29,7 +30,7 @@ pub struct Wiring {
     pub first: usize,
     /// For each of its members, a link to every other member of the group, in the order of their ranks.
     pub links: Vec<Vec<Box<dyn Link>>>,
-    /// For each other process, its task and one more link, which carries errors.
+    /// For each other process, its task and one more link, which carries errors and heartbeats.
     pub alarms: Vec<(usize, Box<dyn Link>)>,
 }
 

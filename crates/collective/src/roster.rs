@@ -7,6 +7,7 @@ use ringstep_tensor::{Result, ensure};
 /// A message lists no more members or fields than this.
 const MOST_LISTED: usize = 12;
 
+#[derive(Clone)]
 pub struct Roster {
     pub names: Vec<String>,
     pub tasks: Vec<usize>,
@@ -23,6 +24,12 @@ impl Roster {
 
     pub fn size(&self) -> usize {
         self.names.len()
+    }
+
+    /// These members alone, numbered anew.
+    pub fn part(&self, members: &[usize]) -> Self {
+        let (names, tasks) = members.iter().map(|&member| (self.names[member].clone(), self.tasks[member])).unzip();
+        Self { names, tasks }
     }
 
     pub fn list(&self, members: &[usize]) -> String {

@@ -26,28 +26,37 @@ pub struct Patience {
 impl Patience {
     /// What the environment asks for. There, 0 means never.
     pub fn from_environment() -> Result<Self> {
-        let read = |name: &str, default: u64| -> Result<Duration> {
-            let Some(text) = std::env::var_os(name) else { return Ok(Duration::from_secs(default)) };
-            let seconds = text.to_str().and_then(|text| Duration::try_from_secs_f64(text.parse().ok()?).ok());
-            let time = seconds.ok_or_else(|| error!(InvalidArgument, "{name} is {text:?}, not a number of seconds"))?;
-            Ok(if time.is_zero() { Duration::MAX } else { time })
-        };
+        let read = seconds_from_environment;
         Ok(Self { warn_after: read("RINGSTEP_WARN_SECONDS", 30)?, fail_after: read("RINGSTEP_TIMEOUT_SECONDS", 600)? })
     }
 }
 
-/// Times one wait against a [`Patience`].
+/// The time in a variable, where 0 means never.
+pub fn seconds_from_environment(name: &str, default: u64) -> Result<Duration> {
+    let Some(text) = std::env::var_os(name) else { return Ok(Duration::from_secs(default)) };
+    let seconds = text.to_str().and_then(|text| Duration::try_from_secs_f64(text.parse().ok()?).ok());
+    let time = seconds.ok_or_else(|| error!(InvalidArgument, "{name} is {text:?}, not a number of seconds"))?;
+    Ok(if time.is_zero() { Duration::MAX } else { time })
+}
+
+/// Times one wait against a [`Patience`]. Time in which this process was suspended does not count.
 #[derive(Default)]
 pub struct Timer {
     /// Set by the first look, as most waits end before they need a clock.
-    since: Option<Instant>,
+    last_look: Option<Instant>,
+    waited: Duration,
     warned: bool,
 }
 
 impl Timer {
+    /// No waiter that runs takes longer between two looks.
+    const LONGEST_GAP: Duration = Duration::from_secs(10);
+
     /// Warns once, and then fails. `what` completes "waiting for".
     pub fn check(&mut self, patience: Patience, what: impl Fn() -> String) -> Result<()> {
-        let waited = self.since.get_or_insert_with(Instant::now).elapsed();
+        let now = Instant::now();
+        self.waited += (now - self.last_look.replace(now).unwrap_or(now)).min(Self::LONGEST_GAP);
+        let waited = self.waited;
         if waited >= patience.fail_after {
             bail!(DeadlineExceeded, "timed out after {:?} waiting for {}", patience.fail_after, what());
         }
@@ -109,6 +118,11 @@ pub struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
+    /// An attempt at one stage of this collective, among some of its members.
+    pub fn among<'a>(&'a self, roster: &'a Roster, rank: usize) -> Attempt<'a> {
+        Attempt { roster, rank, timer: Timer::default(), withdrawn: false, ..*self }
+    }
+
     /// Fails at the deadline, naming the members that are `awaited` and the fields that are `stuck`.
     pub fn check_deadline(&mut self, awaited: &[usize], stuck: impl Fn() -> Vec<Stuck>) -> Result<()> {
         let Self { roster, signature, .. } = *self;

@@ -3,12 +3,13 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering, fence};
 
 use memmap2::{MmapMut, MmapOptions, MmapRaw};
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::thread::futex;
 
+use crate::notice::{NOTICE_BYTES, Notice};
 use crate::signature::Signature;
 use crate::wait::NAP;
 
@@ -32,6 +33,9 @@ struct Bell {
     rings: AtomicU32,
     sleepers: AtomicU32,
     has_failed: AtomicBool,
+    /// Taken by the first process that fails, which writes its error and then sets `has_failed`.
+    has_writer: AtomicBool,
+    notice: [AtomicU8; NOTICE_BYTES],
 }
 
 /// A member's announcement of one collective.
@@ -135,8 +139,17 @@ impl Board {
         self.bell().has_failed.load(Ordering::Acquire)
     }
 
-    pub fn mark_failed(&self) {
-        self.bell().has_failed.store(true, Ordering::Release);
+    /// Why the group [has failed](Self::has_failed).
+    pub fn notice(&self) -> Notice {
+        self.bell().notice.each_ref().map(|cell| cell.load(Ordering::Relaxed))
+    }
+
+    pub fn mark_failed(&self, why: &Notice) {
+        let Bell { has_failed, has_writer, notice, .. } = self.bell();
+        if !has_writer.swap(true, Ordering::Relaxed) {
+            notice.iter().zip(why).for_each(|(cell, &byte)| cell.store(byte, Ordering::Relaxed));
+            has_failed.store(true, Ordering::Release);
+        }
         fence(Ordering::SeqCst);
         self.ring();
     }

@@ -1,196 +1,162 @@
-//! How the processes of a job become a group.
-//!
-//! Each listens on an abstract Unix socket, whose name comes from the secret and vanishes with the process. Over those
-//! they agree on the group, and then hand round a memory file or their TCP ports. The same connections go on to carry
-//! errors. Once the group stands, nothing listens any more.
+//! How the processes of a job become a group: they meet at rank 0, and then connect to their neighbours. Once the group
+//! stands, nothing listens any more.
 
-use std::collections::BTreeMap;
-use std::io::{self, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
-use std::net::{Ipv4Addr, SocketAddr, TcpStream};
-use std::ops::Range;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
+use std::net::Ipv4Addr;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
-use ringstep_tensor::{Context, Error, Result, ensure, error};
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
-    SocketAddrAny, SocketAddrUnix, getsockname, recvmsg, sendmsg,
-};
+use ringstep_tensor::{Context, Result, ensure};
+use ringstep_trust::Secret;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::handshake::{Handshaker, Pair, listen, write};
-use super::secret::{Secret, hex};
-use super::{MAX_MEMBERS, Ticket, Transport};
+use super::channel::Message;
+use super::doors::{self, Doors};
+use super::machine::{self, Cores};
+use super::reception::Reception;
+use super::seating::{Contact, Hello, Layout, Seating, Wire};
+use super::venue::Venue;
+use super::wiring::{Wired, Wirer};
+use super::{MAX_MEMBERS_ON_A_HOST, Ticket, Transport};
+use crate::Group;
 use crate::alarm::Alarm;
-use crate::host::Board;
-use crate::roster::Roster;
-use crate::wait::{Patience, Timer};
-use crate::{Group, Link, Wiring};
+use crate::group::Reach;
+use crate::host::{Board, Place};
+use crate::line::Line;
+use crate::linked::{Links, rounds};
+use crate::tiers::{Tier, Tiers};
+use crate::wait::Patience;
 
-/// What each process tells the others.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Offer {
-    members: u16,
-    /// 0 for shared memory.
-    tcp_port: u16,
-}
-
-/// The connection to each other process.
-type Lines = BTreeMap<usize, UnixStream>;
+const TRANSPORT_VARIABLE: &str = "RINGSTEP_TRANSPORT";
 
 impl Ticket {
     /// Waits for all processes of the job to call this, and gives this one's `members` of a new group. Each process is
     /// a task, and its members follow those of the process before.
     pub fn join(&self, transport: Transport, members: usize) -> Result<Vec<Group>> {
-        ensure!((1..=MAX_MEMBERS).contains(&members), "a process can have 1 to {MAX_MEMBERS} members, not {members}");
-        let secret = Secret(self.secret.sign("group", &[&self.joined.fetch_add(1, Ordering::Relaxed).to_le_bytes()]));
-        let handshaker = Handshaker { secret, patience: Patience::from_environment()?, timer: Timer::default() };
-        let mut joining = Joining { rank: self.rank, size: self.size, handshaker };
-        joining.join(transport, members).context(|| format!("rank {} cannot join its job", self.rank))
-    }
-}
-
-struct Joining {
-    rank: usize,
-    size: usize,
-    handshaker: Handshaker,
-}
-
-impl Joining {
-    fn join(&mut self, transport: Transport, members: usize) -> Result<Vec<Group>> {
-        let mut lines = self.connect_processes()?;
-        let listener = (transport == Transport::Tcp).then(|| listen(&loopback(0))).transpose()?;
-        let tcp_port = listener.as_ref().map_or(Ok(0), port_of)?;
-        let offers = self.exchange(&mut lines, Offer { members: members as u16, tcp_port })?;
-
-        let (mut names, mut tasks) = (Vec::new(), Vec::new());
-        for (process, offer) in offers.iter().enumerate() {
-            ensure!((offer.tcp_port == 0) == (tcp_port == 0), "rank {process} asks for another transport");
-            names.extend((0..offer.members).map(|replica| match offer.members {
-                1 => format!("rank {process}"),
-                _ => format!("rank {process} replica {replica}"),
-            }));
-            tasks.resize(names.len(), process);
-        }
-        ensure!(names.len() <= MAX_MEMBERS, "a job can have {MAX_MEMBERS} members, not {}", names.len());
-        let first = tasks.partition_point(|&task| task < self.rank);
-        let ours = first..first + members;
-
-        let alarms = |lines: Lines| lines.into_iter().map(|(task, line)| (task, Box::new(line) as Box<dyn Link>));
-        match listener {
-            Some(listener) => {
-                let links = self.connect_members(&listener, &offers, &tasks, ours)?;
-                Group::of_links(&names, &tasks, Wiring { first, links, alarms: alarms(lines).collect() })
-            }
-            None if self.size == 1 => Group::of_threads(&names, &tasks),
-            None => {
-                let board = Board::in_file(&self.share_file(&lines, names.len())?, names.len())?;
-                Group::at_board(Roster::new(&names, &tasks)?, Alarm::new(alarms(lines)), board, ours)
-            }
-        }
-    }
-
-    /// Each process calls those before it, and so nobody waits for a later one that waits for it.
-    fn connect_processes(&mut self) -> Result<Lines> {
-        let (rank, handshaker) = (self.rank, &mut self.handshaker);
-        let secret = handshaker.secret.clone();
-        let address = |process: usize| -> io::Result<SocketAddrAny> {
-            let name = format!("ringstep-{}", hex(&secret.sign("address", &[&process.to_le_bytes()])[..16]));
-            Ok(SocketAddrUnix::new_abstract_name(name.as_bytes())?.into())
+        let most = MAX_MEMBERS_ON_A_HOST;
+        ensure!((1..=most).contains(&members), "a process can have 1 to {most} members, not {members}");
+        let transport = match std::env::var(TRANSPORT_VARIABLE) {
+            Ok(name) if transport == Transport::Auto => name.parse::<Transport>().context(|| TRANSPORT_VARIABLE)?,
+            _ => transport,
         };
-        let (listener, mut lines) = (listen(&address(rank)?)?, Lines::new());
-        for earlier in 0..rank {
-            lines.insert(earlier, handshaker.call(&address(earlier)?, pair(rank, earlier), earlier)?);
-        }
-        let later =
-            handshaker.admit(&listener, (rank + 1..self.size).map(|later| (pair(later, rank), later)).collect())?;
-        lines.extend(later.into_iter().map(|([caller, _], line)| (caller as usize, line)));
-        Ok(lines)
+        let groups = self.meet(transport, members, Patience::from_environment()?).context(|| "the job cannot start")?;
+        self.alarms.lock().push(Arc::downgrade(groups[0].alarm()));
+        Ok(groups)
     }
 
-    fn exchange(&mut self, lines: &mut Lines, ours: Offer) -> Result<Vec<Offer>> {
-        let mut offers = vec![ours; self.size];
-        for (&process, line) in lines.iter_mut() {
-            write(line, bytes_of(&ours)).then_some(()).ok_or_else(|| ended(process))?;
-        }
-        for (&process, line) in lines {
-            let is_whole = self.handshaker.read(line, bytes_of_mut(&mut offers[process]), process)?;
-            is_whole.then_some(()).ok_or_else(|| ended(process))?;
-        }
-        Ok(offers)
-    }
+    fn meet(&self, transport: Transport, members: usize, patience: Patience) -> Result<Vec<Group>> {
+        let (secret, venue) = match (&self.secret, self.size) {
+            (_, 1) => (Secret::from_text(Secret::fresh_text()?, "this process")?, &Venue::ThisHost),
+            (Some(secret), _) => (secret.clone(), &self.venue),
+            (None, _) => (Secret::load()?, &self.venue),
+        };
+        let secret = secret.derive("job", &[]);
+        let count = self.joined.fetch_add(1, Ordering::Relaxed);
+        let tag = format!("ringstep-{}", secret.label("meeting", &[self.identity.as_bytes(), &count.to_le_bytes()]));
+        allow_files(self.size);
 
-    /// The file behind the board, which rank 0 makes.
-    fn share_file(&mut self, lines: &Lines, members: usize) -> Result<OwnedFd> {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        if self.rank == 0 {
-            let file = Board::create_file(members)?;
-            let descriptors = [file.as_fd()];
-            for (&process, line) in lines {
-                let mut control = SendAncillaryBuffer::new(&mut space);
-                control.push(SendAncillaryMessage::ScmRights(&descriptors));
-                sendmsg(line, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL).map_err(|_| ended(process))?;
-            }
-            return Ok(file);
-        }
-        self.handshaker.await_bytes(&lines[&0], 0)?;
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        recvmsg(&lines[&0], &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)
-            .map_err(|_| ended(0))?;
-        let file = control.drain().find_map(|message| match message {
-            RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
-            _ => None,
-        });
-        file.ok_or_else(|| ended(0))
-    }
+        let network = if let Venue::Network(network) = venue { Some(network) } else { None };
+        let listener = match network {
+            Some(network) => Some(network.listen(self.rank, &self.identity)?),
+            None if transport == Transport::Auto && self.host.is_none() => None,
+            None => Some(doors::listen(&[(Ipv4Addr::LOCALHOST, 0).into()])?),
+        };
+        let name = if self.rank == 0 && network.is_none() { tag.clone() } else { Secret::fresh_text()? };
+        let mut doors = Doors::open(name, listener, &secret)?;
+        let contact = Contact {
+            name: format!("rank {}{}", self.rank, network.map_or(String::new(), |_| format!(" ({})", machine::name()))),
+            unix_socket: doors.name.clone(),
+            address: network.and_then(|network| Some(network.own.clone()?.0)),
+            port: doors.port,
+        };
+        let hello = Hello {
+            tag: tag.clone(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            rank: self.rank,
+            size: self.size,
+            transport,
+            members,
+            host: machine::digest((machine::host(), &self.host)),
+            cores: Cores::of_this_process(),
+            contact,
+        };
 
-    /// For each of `ours`, a link to every other member. Those within this process stay off the network.
-    fn connect_members(
-        &mut self,
-        listener: &OwnedFd,
-        offers: &[Offer],
-        tasks: &[usize],
-        ours: Range<usize>,
-    ) -> Result<Vec<Vec<Box<dyn Link>>>> {
-        let mut links = Vec::from_iter(ours.clone().map(|_| BTreeMap::<usize, Box<dyn Link>>::new()));
-        let mut remote = Vec::new();
-        for member in ours.clone() {
-            for (peer, &process) in tasks[..ours.start].iter().enumerate() {
-                let address = loopback(offers[process].tcp_port);
-                remote.push((member, peer, self.handshaker.call::<TcpStream>(&address, pair(member, peer), process)?));
-            }
-            for peer in ours.start..member {
-                let (near, far) = UnixStream::pair()?;
-                links[member - ours.start].insert(peer, Box::new(near));
-                links[peer - ours.start].insert(member, Box::new(far));
-            }
-        }
-        let callers = |member| (ours.end..tasks.len()).map(move |peer| (pair(peer, member), tasks[peer]));
-        let admitted = self.handshaker.admit(listener, ours.clone().flat_map(callers).collect())?;
-        remote.extend(admitted.into_iter().map(|([peer, member], stream)| (member as usize, peer as usize, stream)));
-        for (member, peer, stream) in remote {
-            stream.set_nodelay(true)?;
-            links[member - ours.start].insert(peer, Box::new(stream));
-        }
-        Ok(links.into_iter().map(|links| links.into_values().collect()).collect())
+        let mut reception = Reception::new(hello, patience);
+        let mut form = || {
+            let seating = match self.rank {
+                0 => {
+                    let _poster = network.map(|network| network.post(&tag, doors.port)).transpose()?;
+                    reception.host(&mut doors, network.is_none())?
+                }
+                _ => reception.attend(venue, &self.identity, &secret)?,
+            };
+            let layout = Layout::new(&seating.processes, transport)?;
+            let island = &layout.islands.members[layout.islands.of_member[layout.members_of(self.rank).start]];
+            let makes_file = layout.tasks[island[0]] == self.rank && island.len() > members;
+            let file = makes_file.then(|| Board::create_file(island.len())).transpose()?;
+            let (rank, neighbours) = (self.rank, &seating.neighbours);
+            let wirer = Wirer { rank, tag: &tag, secret: &secret, patience, layout: &layout, neighbours };
+            let mut wired = wirer.connect(&mut doors, &mut reception, file.as_ref())?;
+            let board = board_for(island.len(), file.or(wired.board.take()))?;
+            reception.conclude()?;
+            assemble(rank, &seating, layout, wired, board)
+        };
+        form().inspect_err(|error| reception.tell_all(&Message::failed(error)))
     }
 }
 
-fn pair(caller: usize, called: usize) -> Pair {
-    [caller as u32, called as u32]
+/// Rank 0 holds a connection to every process while they meet, and the usual soft limit is 1,024 open files.
+fn allow_files(processes: usize) {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    if current.is_some_and(|current| current < 4 * processes as u64) {
+        _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    }
 }
 
-fn loopback(port: u16) -> SocketAddrAny {
-    SocketAddr::from((Ipv4Addr::LOCALHOST, port)).into()
+/// Without a file, all of the island is in this process.
+fn board_for(members: usize, file: Option<OwnedFd>) -> Result<Arc<Board>> {
+    Ok(Arc::new(file.map_or_else(|| Board::for_threads(members), |file| Board::in_file(&file, members))?))
 }
 
-fn port_of(listener: &OwnedFd) -> io::Result<u16> {
-    Ok(SocketAddr::try_from(getsockname(listener)?)?.port())
-}
+fn assemble(
+    process: usize,
+    seating: &Seating,
+    layout: Layout,
+    mut wired: Wired,
+    board: Arc<Board>,
+) -> Result<Vec<Group>> {
+    let roster = layout.roster();
+    let links = Vec::from_iter(layout.members_of(process).map(|member| {
+        let take = |(peer, wire)| {
+            let is_caller = matches!(wire, Wire::Link(caller, _) if caller == member);
+            let ends = if is_caller { &mut wired.called } else { &mut wired.admitted };
+            (peer, ends.remove(&wire).expect("all wires were connected"))
+        };
+        (member, Vec::from_iter(layout.links(member).into_iter().map(take)))
+    }));
+    let lines = Vec::from_iter(wired.called.into_iter().chain(wired.admitted).map(|(wire, link)| {
+        let [caller, called] = layout.ends(wire);
+        let other = if caller == process { called } else { caller };
+        Line::new(other, seating.neighbours[&other].name.clone(), link)
+    }));
 
-fn ended(process: usize) -> Error {
-    error!(Unavailable, "lost rank {process}: its process has ended")
+    let islands = Arc::new(layout.islands);
+    let (count, leaders) = (islands.members.len(), roster.part(&islands.leaders()));
+    let reach = |(member, links): (usize, Vec<_>)| {
+        let (own, seat) = (islands.of_member[member], islands.seat_of(member));
+        let (island, place) = (&islands.members[own], || Place::new(board.clone(), seat, seating.is_crowded));
+        let links = (seat == 0).then(|| Links::new(own, &leaders.tasks, links));
+        let reach = match links {
+            _ if count == 1 => Reach::Memory(place()),
+            Some(links) if count == roster.size() && rounds::is_mesh(count) => Reach::Links(Box::new(links)),
+            _ => Reach::Tiers(Box::new(Tiers {
+                islands: islands.clone(),
+                inside: (island.len() > 1).then(|| Tier::new(place(), roster.part(island), seat)),
+                between: links.map(|links| Tier::new(links, leaders.clone(), own)),
+            })),
+        };
+        (member, reach)
+    };
+    let members = links.into_iter().map(reach).collect();
+    Group::assemble(roster, Alarm::new(lines, Some(board)), seating.cores, members)
 }

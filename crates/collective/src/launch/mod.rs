@@ -1,39 +1,51 @@
-//! Jobs of several processes on this host.
+//! Jobs of several processes, on one host or on many. `docs/jobs.md` has a recipe for each launcher.
 //!
-//! A [`Job`] starts its workers with a rank, the job's size and a random secret in their environment. With that
-//! [`Ticket`], each finds the others and proves that it belongs with them.
+//! A launcher, ours or another, tells each process its rank and the job's size. With that [`Ticket`] it finds rank 0,
+//! proves that it holds the job's secret, and learns who its neighbours are.
 
-mod handshake;
+mod channel;
+mod doors;
 mod job;
 mod join;
-mod secret;
+mod launchers;
+mod lifeline;
+mod machine;
+mod reception;
+mod seating;
+mod venue;
+mod wiring;
 
-use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, LazyLock, Weak};
+use std::time::{Duration, Instant};
 
 pub use job::Job;
-use ringstep_tensor::{Result, error};
-use secret::Secret;
+use lifeline::Lifeline;
+use parking_lot::Mutex;
+use ringstep_tensor::{Error, Result, ensure, error};
+use ringstep_trust::Secret;
+use venue::Venue;
 
-const RANK_VARIABLE: &str = "RINGSTEP_LAUNCH_RANK";
-const SIZE_VARIABLE: &str = "RINGSTEP_LAUNCH_SIZE";
-const SECRET_VARIABLE: &str = "RINGSTEP_LAUNCH_SECRET";
+use crate::alarm::Alarm;
+
+/// The most members that a job can have on one host.
+pub const MAX_MEMBERS_ON_A_HOST: usize = 1024;
 
 /// The most members that a job can have, in all of its processes.
-pub const MAX_MEMBERS: usize = 1024;
+pub const MAX_MEMBERS: usize = 16_384;
 
 /// How the processes of a job exchange tensors.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Transport {
-    /// The fastest way, which on one host is shared memory.
+    /// What `RINGSTEP_TRANSPORT` says, or else the fastest way: shared memory on a host, and TCP between hosts.
     #[default]
     Auto,
-    /// TCP, on the loopback interface.
+    /// TCP between all members, as if each had a host of its own.
     Tcp,
 }
 
 impl std::str::FromStr for Transport {
-    type Err = ringstep_tensor::Error;
+    type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
         match name {
@@ -44,21 +56,58 @@ impl std::str::FromStr for Transport {
     }
 }
 
-/// One process's right to take part in a job.
+/// One process's place in a job.
 #[derive(Debug)]
 pub struct Ticket {
     rank: usize,
     size: usize,
-    secret: Secret,
-    /// How many groups it has joined. Each has addresses and a key of its own.
+    /// Tells this job from others that hold the same secret.
+    identity: String,
+    venue: Venue,
+    /// If not the user's own.
+    secret: Option<Secret>,
+    /// If not the real one.
+    host: Option<String>,
+    /// A variable that the launcher gives its workers, if it would leave them running when it is killed.
+    launcher_mark: Option<&'static str>,
+    /// How many groups it has joined. Each has a meeting of its own.
     joined: AtomicU64,
+    alarms: Mutex<Vec<Weak<Alarm>>>,
 }
 
 impl Ticket {
-    /// This process's ticket, or `None` if no job started it.
+    /// A place in the job whose rank 0 listens at `address`, a `HOST:PORT`.
+    pub fn new(rank: usize, size: usize, address: &str) -> Result<Self> {
+        Self::at(rank, size, String::new(), Venue::at(address)?)
+    }
+
+    fn at(rank: usize, size: usize, identity: String, venue: Venue) -> Result<Self> {
+        ensure!((1..=MAX_MEMBERS).contains(&size), "a job can have 1 to {MAX_MEMBERS} processes, not {size}");
+        ensure!(rank < size, "a job of {size} processes has no rank {rank}");
+        let (secret, host, launcher_mark, joined, alarms) = Default::default();
+        Ok(Self { rank, size, identity, venue, secret, host, launcher_mark, joined, alarms })
+    }
+
+    /// This process's ticket, or `None` if no launcher started it.
     pub fn of_this_process() -> Result<Option<&'static Self>> {
-        static TICKET: LazyLock<Result<Option<Ticket>>> = LazyLock::new(Ticket::from_environment);
+        static TICKET: LazyLock<Result<Option<Ticket>>> =
+            LazyLock::new(|| Ticket::from_variables(&|name| std::env::var(name).ok()));
         TICKET.as_ref().map(Option::as_ref).map_err(Clone::clone)
+    }
+
+    /// The ticket of a process with this environment, or `None` if no launcher started it.
+    pub fn from_variables(lookup: &dyn Fn(&str) -> Option<String>) -> Result<Option<Self>> {
+        launchers::recognize(lookup)
+    }
+
+    /// The same place, with this secret instead of the one in `RINGSTEP_SECRET` or the home folder.
+    pub fn with_secret(self, text: &str) -> Result<Self> {
+        Ok(Self { secret: Some(Secret::from_text(text, "the job's ticket")?), ..self })
+    }
+
+    /// The same place, on an imagined host. Processes share memory only if theirs have the same name.
+    pub fn on_host(self, name: &str) -> Self {
+        Self { host: Some(name.to_owned()), ..self }
     }
 
     /// The process's index in the job.
@@ -71,16 +120,35 @@ impl Ticket {
         self.size
     }
 
-    fn from_environment() -> Result<Option<Self>> {
-        fn read<T>(name: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<T> {
-            let value = std::env::var(name).ok().and_then(|text| parse(&text));
-            value.ok_or_else(|| error!(InvalidArgument, "{name} is missing or not as `ringstep launch` sets it"))
+    /// Returns once the launcher has ended, or one of this ticket's groups has been in a failed state for `grace`.
+    ///
+    /// A member meets its group's error only in its next collective. A program that may be busy for long can wait here
+    /// on another thread.
+    pub fn await_failure(&self, grace: Duration) -> Error {
+        const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+        let (launcher, mut failed_at) = (self.launcher_mark.and_then(Lifeline::to_launcher), None);
+        loop {
+            std::thread::sleep(LOOK_INTERVAL);
+            if launcher.as_ref().is_some_and(Lifeline::is_cut) {
+                return error!(Aborted, "the launcher has ended");
+            }
+            match self.live_alarms().iter().find_map(|alarm| alarm.check().err()) {
+                Some(error) if failed_at.get_or_insert_with(Instant::now).elapsed() >= grace => return error,
+                Some(_) => {}
+                None => failed_at = None,
+            }
         }
-        if std::env::var_os(RANK_VARIABLE).is_none() {
-            return Ok(None);
-        }
-        let size = read(SIZE_VARIABLE, |text| text.parse().ok().filter(|&size| size <= MAX_MEMBERS))?;
-        let rank = read(RANK_VARIABLE, |text| text.parse().ok().filter(|&rank| rank < size))?;
-        Ok(Some(Self { rank, size, secret: read(SECRET_VARIABLE, Secret::from_hex)?, joined: AtomicU64::new(0) }))
+    }
+
+    /// Tells the other processes that this one is done, as dropping all of its groups would. A process that ends without
+    /// either is taken for lost.
+    pub fn leave(&self) {
+        self.live_alarms().iter().for_each(|alarm| alarm.leave());
+    }
+
+    fn live_alarms(&self) -> Vec<Arc<Alarm>> {
+        let mut alarms = self.alarms.lock();
+        alarms.retain(|alarm| alarm.strong_count() > 0);
+        alarms.iter().filter_map(Weak::upgrade).collect()
     }
 }

@@ -2,15 +2,18 @@
 //!
 //! A large tensor goes round the ring. A small one would spend its time on the ring's 2 (N - 1) round trips, so it takes
 //! one at most: all send it to one member, who folds it in the ring's order and answers. Two members just swap theirs.
+//! Many members have links to only a few others, and work in [`rounds`].
 
 mod plan;
 mod pump;
+pub mod rounds;
 
 use std::time::{Duration, Instant};
 
 use plan::Plan;
 use pump::{Greetings, HUB, Peer, Pump};
 use ringstep_tensor::Result;
+use rounds::Round;
 
 use crate::fold::Reducer;
 use crate::link::Link;
@@ -37,10 +40,10 @@ pub struct Links {
 }
 
 impl Links {
-    /// `links` lead to every other member, in the order of their ranks.
-    pub fn new(rank: usize, tasks: &[usize], links: Vec<Box<dyn Link>>) -> Self {
-        let ranks = (0..tasks.len()).filter(|&peer| peer != rank);
-        let peers = ranks.zip(links).map(|(peer, link)| Peer::new(peer, link)).collect();
+    /// `links` lead to other members, in the order of their ranks. With only those to the member's
+    /// [neighbours](rounds::neighbours), it can do no more than all-reduce and spread.
+    pub fn new(rank: usize, tasks: &[usize], links: impl IntoIterator<Item = (usize, Box<dyn Link>)>) -> Self {
+        let peers = links.into_iter().map(|(peer, link)| Peer::new(peer, link)).collect();
         Self {
             rank,
             peers,
@@ -53,7 +56,15 @@ impl Links {
 
     pub fn all_reduce(&mut self, data: &mut [u8], reducer: &Reducer, attempt: &mut Attempt) -> Result<()> {
         self.catch_up(attempt)?;
-        let (rank, len) = (self.rank, data.len());
+        let (rank, size, len) = (self.rank, self.plain_ring.size(), data.len());
+        if self.peers.len() + 1 < size {
+            let start_of = |block| reducer.fields.range(block).start;
+            for round in rounds::reducing(rank, size) {
+                self.plan.round(&round, &start_of, Some(round.sent.start == rank + 1));
+                Pump { reducer: Some(reducer), ..self.pump_for(&round, data) }.run(attempt)?;
+            }
+            return self.spread(data, &start_of, attempt);
+        }
         if !self.is_small(len) {
             self.plan.circulate(rank, reducer.ring, true, |field| reducer.fields.range(field));
             return Pump { reducer: Some(reducer), ..self.pump(None, data) }.run(attempt);
@@ -77,6 +88,16 @@ impl Links {
             }
             _ => self.pump(None, data).run(attempt),
         }
+    }
+
+    /// Gives every member all of `data`, of which member i has the bytes from `start_of(i)` to `start_of(i + 1)`.
+    pub fn spread(&mut self, data: &mut [u8], start_of: &dyn Fn(usize) -> usize, attempt: &mut Attempt) -> Result<()> {
+        self.catch_up(attempt)?;
+        for round in rounds::reducing(self.rank, self.plain_ring.size()).rev().map(Round::reversed) {
+            self.plan.round(&round, start_of, None);
+            self.pump_for(&round, data).run(attempt)?;
+        }
+        Ok(())
     }
 
     pub fn reduce_scatter(
@@ -149,6 +170,10 @@ impl Links {
 
         Pump { peers, plan, input: Some(input), output: gathered, reducer: None, greetings }.run(attempt)?;
         Ok(gathered)
+    }
+
+    fn pump_for<'a>(&'a mut self, &Round { to, from, .. }: &Round, data: &'a mut [u8]) -> Pump<'a> {
+        Pump { greetings: Greetings::Round { to, from }, ..self.pump(None, data) }
     }
 
     fn pump<'a>(&'a mut self, input: Option<&'a [u8]>, output: &'a mut [u8]) -> Pump<'a> {

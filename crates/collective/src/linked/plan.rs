@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use super::pump::HUB;
+use super::rounds::Round;
 use crate::route::Route;
 use crate::schedule::{Pass, Ring};
 
@@ -81,6 +82,24 @@ impl Plan {
                 Pass::Distribute => self.sends[peer].extend(transfer(pass, 0)),
             }
         }
+    }
+
+    /// One round, in which block i starts at the byte `start_of(i)`. `merge` is as for a [`Transfer`].
+    pub fn round(&mut self, round: &Round, start_of: &dyn Fn(usize) -> usize, merge: Option<bool>) {
+        self.clear();
+        let (size, pass) = (self.sends.len(), if merge.is_some() { Pass::Reduce } else { Pass::Distribute });
+        let transfers = |blocks: &Range<usize>, merge| {
+            let (first, end) = (blocks.start % size, blocks.start % size + blocks.len());
+            [first..end.min(size), 0..end.saturating_sub(size)].into_iter().flat_map(move |blocks| {
+                let end = start_of(blocks.end);
+                (start_of(blocks.start)..end).step_by(SEGMENT_BYTES).map(move |start| {
+                    let bytes = start..end.min(start + SEGMENT_BYTES);
+                    Transfer { field: blocks.start, pass, bytes, after: None, merge, turn: 0 }
+                })
+            })
+        };
+        self.sends[round.to].extend(transfers(&round.sent, None));
+        self.receives[round.from].extend(transfers(&round.received, merge));
     }
 
     /// Every field goes round its ring: twice if it `reduces`, and otherwise once with no merge.

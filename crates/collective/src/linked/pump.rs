@@ -3,6 +3,7 @@
 //! Members check each other through one of them, the *hub*. On its links a collective starts with a *greeting*, the
 //! signature, in the same write as the first bytes. The hub greets a member once all the others have greeted it. So
 //! nobody finishes before all have agreed, and that takes only two messages for each member.
+//! A collective in rounds needs no hub: each round has a greeting, and together they connect everybody.
 
 use std::collections::BTreeMap;
 use std::io::{self, IoSlice, IoSliceMut};
@@ -84,10 +85,11 @@ pub enum Greetings {
     Both,
     Incoming,
     Outgoing,
+    Round { to: usize, from: usize },
 }
 
 pub struct Pump<'a> {
-    /// Every member but us, by rank.
+    /// The members that we have links to, by rank.
     pub peers: &'a mut [Peer],
     pub plan: &'a Plan,
     /// What is sent from, if not from the output.
@@ -101,8 +103,11 @@ impl Pump<'_> {
     pub fn run(mut self, attempt: &mut Attempt) -> Result<()> {
         for peer in self.peers.iter_mut() {
             let greets = attempt.rank == HUB || peer.rank == HUB;
-            peer.sent = Cursor::start(greets && self.greetings != Greetings::Incoming);
-            peer.received = Cursor::start(greets && self.greetings != Greetings::Outgoing);
+            let (gives, gets) = match self.greetings {
+                Greetings::Round { to, from } => (peer.rank == to, peer.rank == from),
+                which => (greets && which != Greetings::Incoming, greets && which != Greetings::Outgoing),
+            };
+            (peer.sent, peer.received) = (Cursor::start(gives), Cursor::start(gets));
         }
         let (mut spin, mut have_met, mut naps_since_an_end) = (Spin::new(0), false, 0);
         loop {
@@ -131,9 +136,14 @@ impl Pump<'_> {
         !peer.sent.is_done(&self.plan.sends[peer.rank]) || !peer.received.is_done(&self.plan.receives[peer.rank])
     }
 
+    fn is_round(&self) -> bool {
+        matches!(self.greetings, Greetings::Round { .. })
+    }
+
     fn has_output(&self, peer: &Peer) -> bool {
         match peer.sent.is_greeted() {
             true => self.sendable(peer).is_some(),
+            false if self.is_round() => true,
             false => self.peers.iter().all(|other| other.rank == peer.rank || other.received.is_greeted()),
         }
     }
@@ -217,11 +227,11 @@ impl Pump<'_> {
         let ranks =
             |keep: &dyn Fn(&&Peer) -> bool| Vec::from_iter(self.peers.iter().filter(keep).map(|peer| peer.rank));
         let absent = ranks(&|peer| !peer.received.is_greeted());
-        let awaits_hub = absent == [HUB];
+        let awaits_hub = absent == [HUB] && !self.is_round();
         // Only the hub reads from everyone, and it may be late. But one who has finished and gone may be just ahead of us.
         if let (true, Some(member)) = (awaits_hub, attempt.roster.tasks.iter().position(|task| ended.contains(task))) {
             *naps_since_an_end += 1;
-            if *naps_since_an_end > NAPS_FOR_A_REASON {
+            if *naps_since_an_end > 4 * NAPS_FOR_A_REASON {
                 return Err(attempt.lost(member, "its process has ended"));
             }
         }

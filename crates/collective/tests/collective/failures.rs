@@ -15,7 +15,7 @@ use ringstep_collective::{Call, Finish, Group, Link, Merge, Patience, Reduction,
 use ringstep_tensor::{Code, DType, Error, Result};
 use ringstep_threads::Cancellation;
 
-use crate::{groups, join, layout, names, on_each};
+use crate::{groups, groups_and_tiers, join, join_on_hosts, layout, names, on_each};
 
 const SMALL: usize = 2;
 const LARGE: usize = 300_000;
@@ -178,7 +178,7 @@ fn members_that_disagree_all_get_an_error() {
     ];
     on_each(&cases, |(subject, deviate)| {
         for len in [SMALL, LARGE] {
-            on_each(&groups(&layout(3, 1)), |members| {
+            on_each(&groups_and_tiers(&layout(3, 1)), |members| {
                 on_each(members, |member| {
                     let outcome = match member.rank() {
                         1 => deviate(member, &mut vec![0; 4 * len], Call::new(DType::I32, &[len])),
@@ -214,7 +214,7 @@ fn one_members_bad_arguments_reach_the_others() {
 fn an_abort_at_a_random_moment_reaches_every_member() {
     let (random, error) = (&mut ChaCha8Rng::seed_from_u64(3), Error::new(Code::DataLoss, "the disk is on fire"));
     for trial in 0..12 {
-        for members in groups(&[0, 0, 1, 2]) {
+        for members in groups_and_tiers(&[0, 0, 1, 2]) {
             let (delay, culprit) = (Duration::from_micros(random.random_range(0..4000)), random.random_range(0..4));
             thread::scope(|scope| {
                 scope.spawn(|| {
@@ -233,9 +233,30 @@ fn an_abort_at_a_random_moment_reaches_every_member() {
 
 #[test]
 fn a_member_that_leaves_is_named() {
-    for mut members in groups(&layout(3, 1)) {
+    for mut members in groups_and_tiers(&layout(3, 1)) {
         members.remove(1);
         on_each(&members, |member| assert_fails(member.barrier(&BARRIER), Code::Unavailable, &["lost rank 1"]));
+    }
+}
+
+#[test]
+fn among_many_hosts_all_learn_who_has_left_is_absent_or_disagrees() {
+    type Deviation = fn(Group) -> Option<Group>;
+    let cases: [(&str, Deviation); 3] = [
+        ("lost rank 13", |_| None),
+        ("rank 13", Some),
+        ("disagree on the shape", |member| sum(&member, 3, BARRIER, &Reduction::SUM).err().map(|_| member)),
+    ];
+    for (part, deviate) in cases {
+        let mut members = join_on_hosts(&layout(30, 1), Transport::Auto, Some(24));
+        let (culprit, call) = (members.remove(13), Call { timeout: Some(Duration::from_secs(2)), ..BARRIER });
+        thread::scope(|scope| {
+            let kept = scope.spawn(|| deviate(culprit));
+            for error in on_each(&members, |member| sum(member, SMALL, call, &Reduction::SUM).unwrap_err()) {
+                assert!(error.message().contains(part), "{error}");
+            }
+            kept.join().unwrap();
+        });
     }
 }
 

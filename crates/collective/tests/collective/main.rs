@@ -1,6 +1,7 @@
 //! The collectives through their public API, on every transport that fits in one process.
 
 mod failures;
+mod launchers;
 mod results;
 mod schedule;
 
@@ -18,8 +19,17 @@ fn layout(tasks: usize, devices: usize) -> Vec<usize> {
 
 /// The members of a job in which a thread stands in for each process.
 fn join(tasks: &[usize], transport: Transport) -> Vec<Group> {
+    join_on_hosts(tasks, transport, None)
+}
+
+/// The same, with the processes dealt out in turn to a number of imagined `hosts`.
+fn join_on_hosts(tasks: &[usize], transport: Transport, hosts: Option<usize>) -> Vec<Group> {
     let sizes = Vec::from_iter(tasks.chunk_by(usize::eq).map(<[usize]>::len));
-    let tickets = Job::new(sizes.len()).unwrap().tickets();
+    let mut tickets = Job::new(sizes.len()).unwrap().tickets();
+    if let Some(hosts) = hosts {
+        tickets =
+            tickets.into_iter().zip(0..).map(|(ticket, rank)| ticket.on_host(&(rank % hosts).to_string())).collect();
+    }
     on_each(&tickets, |ticket| ticket.join(transport, sizes[ticket.rank()]).unwrap()).into_iter().flatten().collect()
 }
 
@@ -27,6 +37,11 @@ fn join(tasks: &[usize], transport: Transport) -> Vec<Group> {
 fn groups(tasks: &[usize]) -> Vec<Vec<Group>> {
     let threads = Group::of_threads(&names(tasks.len()), tasks).unwrap();
     vec![threads, join(tasks, Transport::Auto), join(tasks, Transport::Tcp)]
+}
+
+/// Those, and one on two hosts, whose floats need not have the ring's bits.
+fn groups_and_tiers(tasks: &[usize]) -> Vec<Vec<Group>> {
+    groups(tasks).into_iter().chain([join_on_hosts(tasks, Transport::Auto, Some(2))]).collect()
 }
 
 /// Runs `work` on all members at once.

@@ -6,10 +6,10 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use ringstep_collective::schedule::Ring;
-use ringstep_collective::{Call, Finish, Group, Merge, Reduction, Subdivisions};
+use ringstep_collective::{Call, Finish, Group, Merge, Reduction, Subdivisions, Transport};
 use ringstep_tensor::{DType, bf16, f16};
 
-use crate::{groups, layout, on_each};
+use crate::{groups, groups_and_tiers, join_on_hosts, layout, on_each};
 
 trait Value: Pod + Send + Sync + PartialOrd + Add<Output = Self> + Mul<Output = Self> + Div<Output = Self> {
     const DTYPE: DType;
@@ -145,6 +145,37 @@ fn random_reductions_have_the_rings_bits() {
 }
 
 #[test]
+fn reductions_over_hosts_are_right_and_the_same_on_all() {
+    let random = &mut ChaCha8Rng::seed_from_u64(6);
+    for (processes, hosts) in [(3, 2), (8, 4), (7, 3), (17, 17), (25, 18), (32, 32), (45, 37)] {
+        let tasks = Vec::from_iter((0..processes).flat_map(|task| vec![task; 1 + usize::from(task % 11 == 2)]));
+        let (members, size) = (join_on_hosts(&tasks, Transport::Auto, Some(hosts)), tasks.len());
+        for len in [0, 1, size, 1001 * size, if hosts == 17 { 700_001 } else { random_len(random) }] {
+            let values = Vec::from_iter((0..len + size).map(|_| random.random_range(-4.0..4.0_f32)));
+            let shape = [len];
+            let call = Call::new(DType::F32, &shape);
+            let means = on_each(&members, |member| {
+                let input = &values[member.rank()..][..len];
+                let (mut data, mut part) = (input.to_vec(), vec![0.0_f32; len / size]);
+                member.all_reduce(cast_slice_mut(&mut data), &call, &Reduction::MEAN).unwrap();
+                if len % size == 0 {
+                    member
+                        .reduce_scatter(cast_slice(input), cast_slice_mut(&mut part), &call, &Reduction::MEAN)
+                        .unwrap();
+                    assert!(part == data[member.rank() * part.len()..][..part.len()]);
+                }
+                data
+            });
+            assert!(means.iter().all(|mean| *mean == means[0]));
+            for (mean, terms) in means[0].iter().zip(values.windows(size)) {
+                let exact = terms.iter().map(|&term| term as f64).sum::<f64>() / size as f64;
+                assert!((*mean as f64 - exact).abs() < 1e-5, "{processes} on {hosts}, {len}: {mean} for {exact}");
+            }
+        }
+    }
+}
+
+#[test]
 fn fields_of_several_segments() {
     let (random, tasks) = (&mut ChaCha8Rng::seed_from_u64(5), [0, 0, 1]);
     let inputs = tasks.map(|_| Vec::from_iter((0..1_700_001).map(|_| random.random::<f64>())));
@@ -175,9 +206,10 @@ fn edge_values() {
 #[test]
 fn random_movements() {
     let random = &mut ChaCha8Rng::seed_from_u64(2);
-    for size in [1, 2, 3, 5] {
-        let all = groups(&random_tasks(random, size));
+    for size in [1, 2, 3, 5, 19] {
+        let all = groups_and_tiers(&random_tasks(random, size));
         for block in [0, 1, 700_001].into_iter().chain((0..12).map(|_| random_len(random))).collect::<Vec<_>>() {
+            let block = if size > 5 { block / 200 } else { block };
             let mut inputs = vec![vec![0_u8; block * size]; size];
             inputs.iter_mut().for_each(|input| random.fill(&mut input[..]));
             let root = random.random_range(0..size);

@@ -24,6 +24,8 @@ pub(crate) struct Budget {
     threads: Mutex<Threads>,
     /// This process's index among those that share each batch, and their number.
     pub processes: (usize, usize),
+    /// This process's share of the cores.
+    cores: f64,
 }
 
 impl Budget {
@@ -39,14 +41,15 @@ impl Budget {
         }
         let group = if join_launch { Group::of_launch(Transport::Auto)? } else { None };
         let processes = group.as_ref().map_or((0, 1), |group| (group.rank(), group.size()));
-        let threads = threads.unwrap_or_else(|| (ringstep_threads::usable_cores() / processes.1).max(1));
+        let cores = group.as_ref().map_or(ringstep_threads::usable_cores() as f64, Group::cores);
+        let threads = threads.unwrap_or((cores as usize).clamp(1, LIMIT));
         let profile = std::env::var_os("RINGSTEP_PROFILE").is_some_and(|value| value == "1");
         let settings = Settings { isa: Isa::best(), threads, profile };
         let mut threads = Threads::new(threads);
         if let Some(group) = group {
             threads.connect(Arc::new(group));
         }
-        Ok(Self { requested: replicas, settings, threads: threads.into(), processes })
+        Ok(Self { requested: replicas, settings, threads: threads.into(), processes, cores })
     }
 
     /// The size of the thread budget.
@@ -81,7 +84,7 @@ impl Context {
 
     /// Whether the budgets of threads, of this process and any launched with it, leave a core unused.
     pub fn has_spare_core(&self) -> bool {
-        self.threads() * self.0.budget.processes.1 < ringstep_threads::usable_cores()
+        (self.threads() as f64) < self.0.budget.cores
     }
 
     /// Calls `job` `times` times, on the threads that compute, and waits for all of the calls.
