@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use ringstep::{EpochReport, Observer, Result, StepReport, TrainingPlan, VariableInfo};
+use ringstep::{EpochReport, Notice, Observer, Result, StepReport, TrainingPlan, VariableInfo};
 
 use crate::console;
 
@@ -49,18 +49,30 @@ fn names(variables: &[VariableInfo]) -> String {
     Vec::from_iter(variables.iter().map(|variable| &variable.name[..])).join(", ")
 }
 
+fn values(variables: &[VariableInfo]) -> usize {
+    variables.iter().map(VariableInfo::count).sum()
+}
+
 impl Observer for Progress {
     fn start(&mut self, plan: &TrainingPlan) {
         let Some(trained) = &plan.trained else { return console::note(format_args!("training with {}", plan.source)) };
-        let (count, values) = (trained.len(), trained.iter().map(VariableInfo::count).sum::<usize>());
+        let count = trained.len();
         console::note(format_args!(
-            "training {count} variables ({values} values) of {}: {}",
+            "training {count} variables ({} values) of {}: {}",
+            values(trained),
             plan.source,
             names(trained)
         ));
+        if !plan.frozen.is_empty() {
+            console::note(format_args!("frozen: {} variables ({} values)", plan.frozen.len(), values(&plan.frozen)));
+        }
         if !plan.unreached.is_empty() {
             console::note(format_args!("no gradient reaches, so left alone: {}", names(&plan.unreached)));
         }
+    }
+
+    fn notice(&mut self, notice: &Notice) {
+        self.bar.suspend(|| console::note(notice));
     }
 
     fn step(&mut self, report: &StepReport) -> ControlFlow<()> {

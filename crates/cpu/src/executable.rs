@@ -50,6 +50,11 @@ impl Threads {
         self.processes = Some(processes);
     }
 
+    /// The processes that they were connected to.
+    pub fn processes(&self) -> Option<&Arc<Group>> {
+        self.processes.as_ref()
+    }
+
     /// Runs `job` once for each of `tasks`, on as many of the threads as there are tasks.
     pub fn share(&mut self, tasks: usize, job: &(dyn Fn() + Sync)) {
         self.team.share(tasks, &|_, _| job());

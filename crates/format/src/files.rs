@@ -71,6 +71,12 @@ pub(crate) fn stage_in(folder: &Path) -> Result<TempDir> {
         .context(|| format!("cannot write in {}", folder.display()))
 }
 
+/// Waits until a folder's entries are on disk.
+pub fn sync_folder(folder: &Path) {
+    // Some network file systems cannot sync a folder. The files in it are already on disk.
+    let _ = File::open(folder).and_then(|folder| folder.sync_all());
+}
+
 /// The folder that holds `path`, also when `path` is a bare name.
 pub fn parent_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))

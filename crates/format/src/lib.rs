@@ -5,6 +5,7 @@
 
 mod access;
 mod checkpoint;
+mod events;
 pub mod files;
 mod model;
 pub mod proto;
@@ -12,4 +13,5 @@ mod strings;
 
 pub use access::{Access, Grants};
 pub use checkpoint::Checkpoint;
+pub use events::EventFile;
 pub use model::{Asset, CustomGradient, ModelFile, SavedVariable, Signature, TensorSpec, TrainingTrace};

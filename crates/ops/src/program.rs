@@ -238,6 +238,14 @@ impl Program {
         Ok(self.push(instruction, outputs)?.outputs.clone())
     }
 
+    /// Puts another op in an instruction's place. It must give the same dtypes, from slots that are defined by then.
+    pub fn replace(&mut self, position: usize, op: &'static OpDef, attrs: Attrs, inputs: &[Slot]) {
+        inputs.iter().for_each(|&slot| self.last_reader[slot] = self.last_reader[slot].max(position + 1));
+        let instruction = &mut self.instructions[position];
+        instruction.operation = Operation::Op(op.for_attrs(&attrs));
+        (instruction.attrs, instruction.inputs) = (attrs.into(), inputs.into());
+    }
+
     /// Appends a copy of `callee` that takes `arguments`, and returns the slots of its results.
     pub fn inline(&mut self, callee: &Self, arguments: &[Slot]) -> Result<Vec<Slot>> {
         Ok(self.inline_at(Site::named("the call"), callee, arguments)?.0)

@@ -53,8 +53,8 @@ pub use self::model::{
 pub use self::output::check_output;
 pub use self::profile::Profile;
 pub use self::train::{
-    EpochReport, EvaluateOptions, Evaluation, Evaluator, Loss, Objective, Observer, Optimizer, StepReport,
-    TrainOptions, Trainer, TrainingPlan,
+    Clipping, EarlyStopping, EpochReport, EvaluateOptions, Evaluation, Evaluator, Loss, Monitor, Notice, Objective,
+    Observer, Optimizer, Schedule, StepReport, TrainOptions, Trainer, TrainingPlan,
 };
 
 #[cfg(doctest)]

@@ -3,7 +3,7 @@
 //! `PREFIX.index` is a sorted table from key to dtype, shape, place and checksum; the empty key holds a header. The
 //! bytes lie in `PREFIX.data-I-of-N`. A tensor may be stored as several slices, each under a key of its own.
 
-mod encoding;
+pub(crate) mod encoding;
 mod parts;
 mod read;
 pub mod region;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
+use std::hash::Hasher;
 use std::io::{self, Seek, Write};
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
@@ -9,7 +10,7 @@ use std::time::SystemTime;
 
 use ringstep_tensor::{Context, Result, bail, ensure};
 
-use super::{PROTO_FILE, parent_of};
+use super::{ModelFile, PROTO_FILE, parent_of};
 use crate::files;
 
 /// What is carried over. `fingerprint.pb` is not: it identifies the old weights, and TensorFlow loads without it.
@@ -87,6 +88,35 @@ impl Companions {
             Held::Folder => std::fs::create_dir_all(folder.join(name)).context(|| name.display()),
             _ => files::create(&folder.join(name), |out| held.copy_to(out)),
         })
+    }
+}
+
+impl ModelFile {
+    /// Feeds `hasher` the stored graph and the assets: all that decides a SavedModel's results, but for its variables.
+    pub fn hash_files(&self, hasher: &mut dyn Hasher) -> Result<()> {
+        let Some(source) = &self.source else { return Ok(()) };
+        hasher.write(&source.proto);
+        let is_read = |name: &Path| name.starts_with("assets") || name.starts_with("assets.extra");
+        for (name, held) in &source.companions()?.0 {
+            if is_read(name) && !matches!(held, Held::Folder) {
+                hasher.write(name.as_os_str().as_encoded_bytes());
+                held.copy_to(&mut Hashing(hasher)).context(|| name.display())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Hashing<'a>(&'a mut dyn Hasher);
+
+impl Write for Hashing<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

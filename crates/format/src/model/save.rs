@@ -1,6 +1,6 @@
 //! Writing a SavedModel with new weights, whole or not at all.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use ringstep_tensor::{Context, Result, Tensor, bail, ensure, error};
@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use super::companions::{KEPT, extra_path};
 use super::{CHECKPOINT_PREFIX, ModelFile, PROTO_FILE, Source, parent_of};
 use crate::access::resolve_links;
-use crate::files::{self, stage_beside, stage_in};
+use crate::files::{self, stage_beside, stage_in, sync_folder};
 
 /// What a SavedModel folder may hold beside its [`KEPT`] files, and still be nothing but a SavedModel.
 const REPLACED: [&str; 4] = [PROTO_FILE, "variables", "fingerprint.pb", ".DS_Store"];
@@ -79,11 +79,6 @@ impl Source {
         }
         Ok(resolved)
     }
-}
-
-fn sync_folder(folder: &Path) {
-    // Some network file systems cannot sync a folder. The files in it are already on disk.
-    let _ = File::open(folder).and_then(|folder| folder.sync_all());
 }
 
 fn sync_folders(root: &Path) -> Result<()> {

@@ -67,7 +67,7 @@ impl Loss {
         matches!(self, Self::SparseCategoricalCrossentropy | Self::CategoricalCrossentropy | Self::BinaryCrossentropy)
     }
 
-    /// The mean loss in `dtype`, and for classes, whether each prediction is right.
+    /// The losses in `dtype`, and for classes, whether each prediction is right.
     pub(crate) fn apply<'b>(
         self,
         output: Expr<'b>,
@@ -114,7 +114,7 @@ impl Loss {
                 ((0.5 * error.square()).when(distance.less_equal(HUBER_DELTA), linear), None)
             }
         };
-        Ok((mean(losses)?, is_right))
+        Ok((losses, is_right))
     }
 }
 

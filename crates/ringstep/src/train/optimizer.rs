@@ -2,15 +2,19 @@
 
 use std::str::FromStr;
 
-use ringstep_ir::{BinaryOp, Expr, Indexing, Prim};
+use ringstep_ir::Expr;
 use ringstep_tensor::{Error, Result, bail, ensure};
+use serde::Serialize;
+
+use super::gradient::{Clipping, Gradient};
 
 const BETA_1: f64 = 0.9;
 const BETA_2: f64 = 0.999;
 const RHO: f64 = 0.9;
 const EPSILON: f64 = 1e-7;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
 enum Rule {
     Sgd,
     Adam,
@@ -25,12 +29,15 @@ enum Rule {
 /// let optimizer = Optimizer::sgd().with_learning_rate(0.1).with_momentum(0.9);
 /// assert_eq!("adam".parse(), Ok(Optimizer::default()));
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Optimizer {
+    #[serde(rename = "optimizer")]
     rule: Rule,
     learning_rate: f64,
     momentum: f64,
     weight_decay: f64,
+    #[serde(flatten)]
+    clipping: Option<Clipping>,
 }
 
 impl Optimizer {
@@ -41,7 +48,7 @@ impl Optimizer {
 
     /// `adam`, with a learning rate of 0.001.
     pub fn adam() -> Self {
-        Self { rule: Rule::Adam, learning_rate: 0.001, momentum: 0.0, weight_decay: 0.0 }
+        Self { rule: Rule::Adam, learning_rate: 0.001, momentum: 0.0, weight_decay: 0.0, clipping: None }
     }
 
     /// `adamw`: Adam with a weight decay of 0.004.
@@ -72,6 +79,17 @@ impl Optimizer {
         Self { weight_decay, ..self }
     }
 
+    /// The same with a bound on the gradients.
+    #[must_use]
+    pub fn with_clipping(self, clipping: Clipping) -> Self {
+        Self { clipping: Some(clipping), ..self }
+    }
+
+    /// The learning rate, which a schedule starts from.
+    pub fn learning_rate(&self) -> f64 {
+        self.learning_rate
+    }
+
     /// Refuses settings that make no sense. Training does this first.
     pub fn check(&self) -> Result<()> {
         for (name, value) in [("learning rate", self.learning_rate), ("weight decay", self.weight_decay)] {
@@ -82,7 +100,7 @@ impl Optimizer {
         }
         ensure!((0.0..=1.0).contains(&self.momentum), "the momentum must be from 0 to 1, but is {}", self.momentum);
         ensure!(self.momentum == 0.0 || self.rule != Rule::Adam, "only sgd and rmsprop take a momentum");
-        Ok(())
+        self.clipping.map_or(Ok(()), Clipping::check)
     }
 
     /// How many tensors of state it keeps for each variable. They have the variable's type and start at zero.
@@ -99,44 +117,43 @@ impl Optimizer {
         self.rule == Rule::Adam
     }
 
+    /// The gradients that the updates follow.
+    pub(crate) fn clip<'b>(&self, gradients: Vec<Gradient<'b>>) -> Result<Vec<Gradient<'b>>> {
+        match self.clipping {
+            Some(clipping) => clipping.apply(gradients),
+            None => Ok(gradients),
+        }
+    }
+
     /// A variable's value after the update with this number, counted from 1. It also updates the `slots`.
     pub(crate) fn update<'b>(
         &self,
         mut variable: Expr<'b>,
-        gradient: Expr<'b>,
+        gradient: &Gradient<'b>,
         slots: &mut [Expr<'b>],
         step: Expr<'b>,
+        rate: Expr<'b>,
     ) -> Result<Expr<'b>> {
-        // Keras keeps the learning rate in a float32 variable.
-        let rate = f64::from(self.learning_rate as f32);
+        let (rate, dense) = (rate.cast(variable.dtype()), gradient.dense);
         if self.weight_decay > 0.0 {
             variable = variable - variable * self.weight_decay * rate;
         }
-        let rows = rows_of(gradient);
-        // Keras squares an embedding's rows one by one, and only then adds those with the same index.
-        let squared = || match &rows {
-            Some(rows) => add_rows(variable.builder().zeros(&variable.ty())?, rows, Expr::square),
-            None => Ok(gradient.square()),
-        };
         Ok(match (self.rule, slots) {
-            (Rule::Sgd, []) => match &rows {
-                Some(rows) => add_rows(variable, rows, |rows| rows * -rate)?,
-                None => variable - gradient * rate,
-            },
+            (Rule::Sgd, []) => gradient.add_to(variable, |part| part * -rate)?,
             (Rule::Sgd, [momentum]) => {
-                *momentum = *momentum * self.momentum - gradient * rate;
+                *momentum = *momentum * self.momentum - dense * rate;
                 variable + *momentum
             }
             (Rule::Adam, [mean, mean_square]) => {
                 let unbiased = |beta| 1.0 - variable.literal(beta).pow(step.cast(variable.dtype()));
                 let alpha = rate * unbiased(BETA_2).sqrt() / unbiased(BETA_1);
-                *mean = *mean + (gradient - *mean) * (1.0 - BETA_1);
-                *mean_square = *mean_square + (squared()? - *mean_square) * (1.0 - BETA_2);
+                *mean = *mean + (dense - *mean) * (1.0 - BETA_1);
+                *mean_square = *mean_square + (gradient.squared()? - *mean_square) * (1.0 - BETA_2);
                 variable - *mean * alpha / (mean_square.sqrt() + EPSILON)
             }
             (Rule::RmsProp, [mean_square, momentum @ ..]) => {
-                *mean_square = RHO * *mean_square + (1.0 - RHO) * squared()?;
-                let mut change = rate * gradient / (*mean_square + EPSILON).sqrt();
+                *mean_square = RHO * *mean_square + (1.0 - RHO) * gradient.squared()?;
+                let mut change = rate * dense / (*mean_square + EPSILON).sqrt();
                 if let [momentum] = momentum {
                     change = self.momentum * *momentum + change;
                     *momentum = change;
@@ -146,29 +163,6 @@ impl Optimizer {
             _ => bail!(Internal, "{self:?} was given the wrong state"),
         })
     }
-}
-
-/// Indices into a table's first axis, and the row for each.
-type Rows<'b> = (Expr<'b>, Expr<'b>);
-
-/// The rows that make up a gradient, if all of it comes from looking up rows.
-fn rows_of(gradient: Expr<'_>) -> Option<Vec<Rows<'_>>> {
-    let (mut rows, mut pending) = (Vec::new(), vec![gradient]);
-    while let Some(term) = pending.pop() {
-        if let Some(terms) = term.operands_if(|prim| *prim == Prim::Binary(BinaryOp::Add)) {
-            pending.extend(terms);
-            continue;
-        }
-        let scatter = term.operands_if(|prim| *prim == Prim::Scatter(Indexing::default(), Some(BinaryOp::Add)))?;
-        rows.push(scatter[0].is_all(0.0).then(|| (scatter[1], scatter[2]))?);
-    }
-    Some(rows)
-}
-
-fn add_rows<'b>(table: Expr<'b>, rows: &[Rows<'b>], map: impl Fn(Expr<'b>) -> Expr<'b>) -> Result<Expr<'b>> {
-    rows.iter().try_fold(table, |table, &(indices, rows)| {
-        table.scatter(indices, map(rows), Indexing::default(), Some(BinaryOp::Add))
-    })
 }
 
 impl Default for Optimizer {

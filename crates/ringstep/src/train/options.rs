@@ -1,6 +1,13 @@
 //! What to train or evaluate, and how.
 
-use super::{Loss, Optimizer};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use ringstep_tensor::{Result, ensure};
+
+use super::{EarlyStopping, Loss, Optimizer, Schedule, class_weights};
 
 /// A label, and the loss that compares it with an output of the model.
 #[derive(Clone, Debug)]
@@ -45,8 +52,35 @@ pub struct TrainOptions {
     pub epochs: usize,
     /// Whether each epoch takes the rows in a new order; true by default.
     pub shuffle: bool,
-    /// With the epoch's number, this alone decides that order; 0 by default.
+    /// With the epoch's number, this alone decides that order; 0 by default. It also seeds the random ops that have no
+    /// seed of their own.
     pub seed: u64,
+    /// How the optimizer's learning rate changes after the warm-up. By default it stays.
+    pub schedule: Option<Schedule>,
+    /// The steps in which the learning rate rises in a line from 0.
+    pub warmup_steps: u64,
+    /// Patterns for the variables to leave alone. One matches a name if it matches some of the parts between its
+    /// slashes, with `*` for any text and `?` for any character. A frozen batch normalization runs in inference mode.
+    pub freeze: Vec<String>,
+    /// Patterns for exceptions to `freeze`.
+    pub unfreeze: Vec<String>,
+    /// What the losses of a class, given by name or number, are multiplied by in training. Other classes have 1.
+    pub class_weights: Vec<(String, f64)>,
+    /// Whether to end before the last epoch, once training no longer improves.
+    pub early_stopping: Option<EarlyStopping>,
+    /// A folder for curves that TensorBoard shows.
+    pub logdir: Option<PathBuf>,
+    /// The folder that the trained model is saved to. By default it stays in memory.
+    pub output: Option<PathBuf>,
+    /// Whether the output may replace a SavedModel folder.
+    pub overwrite: bool,
+    /// The folder for the checkpoint, which the same training resumes from, and which goes when it is complete. The
+    /// default is the output's name with `.partial` added, or no checkpoints without an output.
+    pub checkpoints: Option<PathBuf>,
+    /// The time from one checkpoint to the next; a minute by default.
+    pub checkpoint_interval: Duration,
+    /// Set this from anywhere, in any process of a job, to have training write a checkpoint and fail with `Cancelled`.
+    pub stop: Arc<AtomicBool>,
 }
 
 impl TrainOptions {
@@ -66,7 +100,35 @@ impl TrainOptions {
             epochs: 1,
             shuffle: true,
             seed: 0,
+            schedule: None,
+            warmup_steps: 0,
+            freeze: Vec::new(),
+            unfreeze: Vec::new(),
+            class_weights: Vec::new(),
+            early_stopping: None,
+            logdir: None,
+            output: None,
+            overwrite: false,
+            checkpoints: None,
+            checkpoint_interval: Duration::from_secs(60),
+            stop: Arc::default(),
         }
+    }
+
+    /// Refuses settings that make no sense for any model. Training does this first.
+    pub fn check(&self) -> Result<()> {
+        self.optimizer.check()?;
+        self.schedule.iter().try_for_each(Schedule::check)?;
+        self.early_stopping.iter().try_for_each(EarlyStopping::check)?;
+        if let Some(objective) = &self.objective {
+            return class_weights::check(&self.class_weights, objective.loss);
+        }
+        let is_scheduled = self.schedule.is_some() || self.warmup_steps > 0;
+        ensure!(
+            !is_scheduled && self.freeze.is_empty() && self.unfreeze.is_empty() && self.class_weights.is_empty(),
+            "a whole step has its own loss and optimizer, so it takes no schedule, frozen variables or class weights"
+        );
+        Ok(())
     }
 }
 

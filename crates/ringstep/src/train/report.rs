@@ -1,10 +1,12 @@
 //! What training and evaluation tell their callers.
 
+use std::fmt;
 use std::ops::ControlFlow;
 
-use ringstep_tensor::{Result, Tensor};
+use ringstep_tensor::{Error, Result, Tensor};
 use serde::Serialize;
 
+use super::Monitor;
 use crate::VariableInfo;
 
 /// How well a model does on a dataset.
@@ -30,6 +32,36 @@ pub struct TrainingPlan {
     pub trained: Option<Vec<VariableInfo>>,
     /// The variables that were saved as trainable, but get no gradient and are left alone.
     pub unreached: Vec<VariableInfo>,
+    /// The trainable variables and batch statistics that the options froze.
+    pub frozen: Vec<VariableInfo>,
+}
+
+/// A turn that training takes. It displays as a message for people.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Notice {
+    /// It goes on from a checkpoint that was written after this one of an epoch's `steps`.
+    Resumed { epoch: usize, step: usize, steps: usize },
+    /// Early stopping ends it.
+    StoppedEarly { epoch: usize, monitor: Monitor, best_epoch: usize },
+    /// The variables are those from the end of this epoch.
+    RestoredBest { epoch: usize },
+    /// It goes on without curves.
+    CurvesFailed(Error),
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Resumed { epoch, step, steps } => write!(f, "resuming after epoch {epoch}, step {step} of {steps}"),
+            Self::StoppedEarly { epoch, monitor, best_epoch } => {
+                write!(f, "stopping after epoch {epoch}: {monitor} has not improved since epoch {best_epoch}")
+            }
+            Self::RestoredBest { epoch } => write!(f, "keeping the variables of the best epoch, {epoch}"),
+            Self::CurvesFailed(error) => write!(f, "warning: no more curves are written: {error}"),
+        }
+    }
 }
 
 /// One finished step.
@@ -44,6 +76,8 @@ pub struct StepReport {
     pub steps: usize,
     /// The loss of this step's batch, before its update.
     pub loss: f64,
+    /// The learning rate of its update; `None` for a whole step.
+    pub learning_rate: Option<f64>,
     /// The means over the epoch so far.
     pub so_far: Evaluation,
 }
@@ -73,6 +107,9 @@ pub struct EpochReport {
 
 /// Watches training, and can stop it. `()` is the observer that does nothing.
 ///
+/// In a job, every process must break at the same point. [`TrainOptions::stop`](crate::TrainOptions::stop) sees to that
+/// by itself.
+///
 /// ```
 /// use std::ops::ControlFlow;
 ///
@@ -88,6 +125,9 @@ pub struct EpochReport {
 pub trait Observer {
     /// Called once, before the first step is reported.
     fn start(&mut self, plan: &TrainingPlan) {}
+
+    /// Called when training takes a turn that its user should know of.
+    fn notice(&mut self, notice: &Notice) {}
 
     /// Called after each step, so keep it quick. After a break, the epoch is reported as far as it came.
     fn step(&mut self, report: &StepReport) -> ControlFlow<()> {
@@ -105,9 +145,9 @@ impl Observer for () {}
 /// Sums over the batches so far.
 #[derive(Default)]
 pub struct Totals {
-    loss: f64,
-    right: Option<f64>,
-    examples: usize,
+    pub loss: f64,
+    pub right: Option<f64>,
+    pub examples: usize,
 }
 
 impl Totals {

@@ -1,16 +1,18 @@
-//! The training loop.
+//! Preparing a model and its data for training.
 
-use std::time::Instant;
+use std::sync::Arc;
 
+use ringstep_collective::Group;
 use ringstep_runtime::PlanReport;
-use ringstep_tensor::{Context, Error, Result, bail, ensure, error};
+use ringstep_tensor::{Context, Error, Result, bail, ensure};
 
+use super::destination::Destination;
 use super::examples::{Examples, Purpose};
-use super::infeed::{Infeed, Position};
-use super::report::Totals;
-use super::step::{DIVERGED, Step};
-use super::{EpochReport, EvaluateOptions, Evaluator, Observer, StepReport, TrainOptions};
-use crate::data::{Dataset, first_non_finite};
+use super::fit::Fit;
+use super::members::Members;
+use super::step::{Step, Update};
+use super::{EpochReport, EvaluateOptions, Evaluator, Observer, TrainOptions, batch_norm, class_weights, freeze};
+use crate::data::Dataset;
 use crate::model::{Entry, Model, Names, SERVING, TRAINING, Target};
 
 /// Variables whose names hold one of these show that a model behaves differently while it trains.
@@ -19,25 +21,35 @@ const TRAINING_STATE: [(&str, &str); 3] =
 
 /// Trains a model. The optimizer's state lasts as long as the trainer, from one [`fit`](Self::fit) to the next.
 pub struct Trainer {
-    model: Model,
-    options: TrainOptions,
-    step: Step,
+    pub(super) model: Model,
+    pub(super) options: TrainOptions,
+    pub(super) step: Step,
+    pub(super) group: Option<Arc<Group>>,
+    /// How many updates its earlier fits have made.
+    pub(super) updates: u64,
+    /// Claimed for the first fit.
+    destination: Option<Destination>,
 }
 
 impl Model {
     /// Prepares training. Whatever can be refused without the data, such as unsupported ops, is refused here.
     pub fn trainer(&self, options: &TrainOptions) -> Result<Trainer> {
-        options.optimizer.check()?;
+        options.check()?;
         ensure!(!self.handles().is_empty(), "the model has no variables, so it cannot be trained");
         let step = match (&options.objective, &options.signature) {
             (Some(objective), key) => {
-                let entry = key.as_ref().map_or_else(|| self.training_entry(), |key| self.entry(key))?;
-                Step::by_label(self, entry, objective, Some(options.optimizer))?
+                let frozen = freeze::frozen(self.file().variables(), options)?;
+                let entry = key.as_ref().map_or_else(|| self.training_entry(&frozen), |key| self.entry(key))?;
+                let (optimizer, weighs_classes) = (options.optimizer, !options.class_weights.is_empty());
+                Step::by_label(self, entry, objective, Some(Update { optimizer, frozen, weighs_classes }))?
             }
             (None, Some(key)) => Step::whole(self, self.entry(key)?, true)?,
             (None, None) => bail!(InvalidArgument, "training needs an objective, or the signature of a whole step"),
         };
-        Ok(Trainer { model: self.clone(), options: options.clone(), step })
+        let group = self.context().processes();
+        let destination = Some(Members::of(group.as_deref()).or_abort(Destination::claim(self, options))?);
+        self.context().random_streams().reseed(options.seed);
+        Ok(Trainer { model: self.clone(), options: options.clone(), step, group, updates: 0, destination })
     }
 
     /// Trains on a dataset, and returns a report for each epoch. A [`Trainer`] can also validate and be watched.
@@ -45,7 +57,7 @@ impl Model {
         self.trainer(options)?.fit(data, None, &mut ())
     }
 
-    fn training_entry(&self) -> Result<Entry> {
+    fn training_entry(&self, frozen: &[bool]) -> Result<Entry> {
         if self.signature_keys().any(|key| key == TRAINING) {
             return self.entry(TRAINING);
         }
@@ -53,7 +65,9 @@ impl Model {
             return Ok(entry);
         }
         let key = self.default_key()?;
-        for saved in self.file().variables() {
+        // A frozen batch normalization is in inference mode anyway.
+        let variables = self.file().variables().iter().zip(frozen);
+        for (saved, _) in variables.filter(|&(saved, &frozen)| !(frozen && batch_norm::is_statistic(saved))) {
             if let Some((_, lost)) = TRAINING_STATE.iter().find(|(sign, _)| saved.name.contains(sign)) {
                 bail!(
                     FailedPrecondition,
@@ -72,13 +86,17 @@ impl Trainer {
     ///
     /// Both datasets are checked before the first step. A step that fails, as one does whose loss is not finite,
     /// leaves the variables as the step before it left them.
+    ///
+    /// If the options name an output or a folder for checkpoints, it resumes from a checkpoint that is there, and
+    /// reports the epochs from that one on. In a job, every process must call this, and only rank 0 reads or writes.
     pub fn fit(
         &mut self,
         data: &Dataset,
         validation: Option<&Dataset>,
         observer: &mut dyn Observer,
     ) -> Result<Vec<EpochReport>> {
-        let Self { model, options, step } = &*self;
+        let destination = self.destination.take().map_or_else(|| Destination::claim(&self.model, &self.options), Ok)?;
+        let Self { model, options, step, .. } = &*self;
         let examples = Examples::new(data, step, &model.names(), Purpose::Training(options.batch_size))?;
         let names = self.names_after(&examples);
         let validation = validation.map(|data| {
@@ -87,46 +105,15 @@ impl Trainer {
             Ok::<_, Error>((evaluator, examples))
         });
         let validation = validation.transpose().context(|| "validation")?;
+        if let Some(label) = step.label.as_ref().filter(|_| !options.class_weights.is_empty()) {
+            let table = class_weights::table(&options.class_weights, &examples.classes, label.output.width())?;
+            step.set_class_weights(table)?;
+        }
+        let mut fit = Fit::new(self, &examples, validation.as_ref(), destination, observer)?;
         model.set_names(names);
-
-        let mut arguments = [&examples.blank_batch(), model.handles(), &step.state].concat();
-        let (mut outputs, mut history) = (Vec::new(), Vec::new());
-        let (seed, steps) = (options.shuffle.then_some(options.seed), examples.batching.steps());
-        Infeed::run(&examples, &step.function, &arguments.clone(), seed, Position::START, |infeed| {
-            for epoch in 1..=options.epochs {
-                let (start, mut totals, mut number) = (Instant::now(), Totals::default(), 0);
-                let flow = infeed.epoch(&mut arguments, |arguments, rows| {
-                    number += 1;
-                    let called = step.function.call_into(arguments, &mut outputs);
-                    called.map_err(|error| self.explain_failure(error, &examples, epoch, number))?;
-                    if (epoch, number) == (1, 1) {
-                        observer.start(&step.plan(model));
-                    }
-                    let loss = totals.add(&outputs, rows)?;
-                    Ok(observer.step(&StepReport { epoch, step: number, steps, loss, so_far: totals.means() }))
-                })?;
-                let (seconds, means) = (start.elapsed().as_secs_f64(), totals.means());
-                let validated = validation.as_ref().filter(|_| flow.is_continue());
-                let validated = validated.map(|(evaluator, examples)| evaluator.measure(examples)).transpose();
-                let validated = validated.context(|| format!("validation after epoch {epoch}"))?;
-                let report = EpochReport {
-                    epoch,
-                    loss: means.loss,
-                    examples: means.examples,
-                    seconds,
-                    accuracy: means.accuracy,
-                    validation_loss: validated.map(|means| means.loss),
-                    validation_accuracy: validated.and_then(|means| means.accuracy),
-                };
-                history.push(report);
-                if observer.epoch(&report).is_break() || flow.is_break() {
-                    break;
-                }
-            }
-            Ok(())
-        })?;
-        self.check_variables(&examples)?;
-        Ok(history)
+        let history = fit.run();
+        self.updates = fit.progress.updates;
+        history
     }
 
     /// The plans that were compiled for the training step so far.
@@ -160,34 +147,5 @@ impl Trainer {
             });
         }
         names
-    }
-
-    #[cold]
-    fn explain_failure(&self, error: Error, examples: &Examples, epoch: usize, step: usize) -> Error {
-        if error.code() == DIVERGED {
-            return error!(Aborted, "epoch {epoch}, step {step}: {error}; {}", self.divergence_advice(examples));
-        }
-        let batching = examples.batching;
-        let rows = batching.batches(batching.rows).nth(step - 1).filter(|_| !self.options.shuffle);
-        let rows = rows.map(|rows| format!(" ({})", examples.place(rows)));
-        error.context(format!("epoch {epoch}, step {step}{}", rows.unwrap_or_default()))
-    }
-
-    fn divergence_advice(&self, examples: &Examples) -> String {
-        examples.non_finite_place(&self.step).unwrap_or_else(|| "lower the learning rate, or scale the data".into())
-    }
-
-    /// No loss is computed after the last update, so what that did is seen only in the variables.
-    fn check_variables(&self, examples: &Examples) -> Result<()> {
-        for (saved, value) in self.model.file().variables().iter().zip(self.model.values()?) {
-            let Some(found) = (!value.shares_memory(&saved.value)).then(|| first_non_finite(&value)).flatten() else {
-                continue;
-            };
-            if first_non_finite(&saved.value).is_none() {
-                let advice = self.divergence_advice(examples);
-                bail!(Aborted, "training left {} in the variable `{}`; {advice}", found.value, saved.name);
-            }
-        }
-        Ok(())
     }
 }

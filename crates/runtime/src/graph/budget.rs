@@ -87,6 +87,11 @@ impl Context {
         (self.threads() as f64) < self.0.budget.cores
     }
 
+    /// The group of the processes that share each batch, for collectives between calls.
+    pub fn processes(&self) -> Option<Arc<Group>> {
+        self.0.budget.with_threads(|threads| threads.processes().cloned())
+    }
+
     /// Calls `job` `times` times, on the threads that compute, and waits for all of the calls.
     pub fn share(&self, times: usize, job: &(dyn Fn() + Sync)) {
         self.0.budget.with_threads(|threads| threads.share(times, job));
