@@ -29,6 +29,14 @@ FUNCTIONS = {
     "partition": lambda x, w: tf.dynamic_partition(x, tf.cast(x[:, 0] > 0, tf.int32), 2)[1] @ w,
     "sparse_product": lambda x, w: tf.sparse.sparse_dense_matmul(sparse(x[:, 0]), x @ w),
     "sparse_sum": lambda x, w: tf.sparse.to_dense(tf.sparse.add(sparse(x[:, 0]), sparse((x @ w)[:, 1]))),
+    "sparse_softmax": lambda x, w: tf.sparse.softmax(sparse((x @ w)[:, 0])).values,
+    "sparse_slice": lambda x, w: tf.sparse.slice(sparse((x @ w)[:, 1]), [1, 2], [3, 7]).values,
+    "sparse_with_dense": lambda x, w: (sparse(x[:, 0]) * (x @ w)[:, 1] / tf.exp(x[:4, :1])).values,
+    "filled_rows": lambda x, w: tf.sparse.fill_empty_rows(sparse(x[:, 0]), w[0, 0])[0].values,
+    "embedding_bags": lambda x, w: tf.nn.safe_embedding_lookup_sparse(
+        x @ w, sparse(tf.constant([4, 0, 4, 2, 1], tf.int64)), combiner="sqrtn"
+    ),
+    "ragged_pooling": lambda x, w: tf.reduce_sum(tf.RaggedTensor.from_row_splits(x @ w, [0, 2, 2, 5], validate=False), 1),
     "ragged": lambda x, w: tf.gather(
         tf.RaggedTensor.from_row_splits(x @ w, [0, 2, 2, 5], validate=False), [2, 0]
     ).to_tensor(),

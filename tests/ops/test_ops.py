@@ -23,6 +23,8 @@ CONTROL = (
 )
 CONTROL += r"|ToBool|FakeParam|RemoteCall|SymbolicGradient|_[A-Z]\w+|\w*Tensor(List|Array)\w*|Optional\w+|Stack\w*V2"
 STRUCTURAL |= {name for name in DECLARATIONS if re.fullmatch(CONTROL, name)}
+# These pass handles or variants between nodes: see test_handles.py.
+STRUCTURAL |= {name for name in DECLARATIONS if re.search("Table|TensorMap|Variant|Deserialize|^Stack(Push|Pop|Close)?$", name)}
 # These touch files: see test_file_ops.py.
 STRUCTURAL |= {"ReadFile", "WriteFile", "MatchingFiles", "SaveV2", "RestoreV2", "MergeV2Checkpoints"}
 # These need several devices or several steps: see test_collective_ops.py, test_replicate.py and the Rust tests.
@@ -50,7 +52,9 @@ def assert_same(actual, expected, exact):
     if expected.dtype == bfloat16:
         expected = expected.astype(np.float32)
     if expected.dtype.kind in "OS":
-        actual, expected = actual.astype("S16"), expected.astype("S16")
+        assert actual.dtype.kind == "S"
+        width = max(actual.dtype, expected.astype("S").dtype, key=lambda dtype: dtype.itemsize)
+        actual, expected = actual.astype(width), expected.astype(width)
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     if not tolerance:
         np.testing.assert_array_equal(actual, expected)

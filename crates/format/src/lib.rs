@@ -14,4 +14,4 @@ mod strings;
 pub use access::{Access, Grants};
 pub use checkpoint::Checkpoint;
 pub use events::EventFile;
-pub use model::{Asset, CustomGradient, ModelFile, SavedVariable, Signature, TensorSpec, TrainingTrace};
+pub use model::{Asset, CustomGradient, ModelFile, SavedTable, SavedVariable, Signature, TensorSpec, TrainingTrace};

@@ -23,6 +23,7 @@ mod trace;
 mod typed;
 mod unsupported;
 mod variable;
+pub mod variants;
 
 pub use attr::{Attr, Attrs, FromAttr, FunctionRef};
 pub use compose::GraphBuilder;

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use ringstep_ir::{BinaryOp, Prim, eval};
 use ringstep_tensor::{DType, PartialShape, Result, Shape, Tensor, bail, ensure, error};
 
+use crate::variants;
+
 /// The most elements of a list.
 pub(crate) const MAX_LENGTH: usize = 1 << 24;
 
@@ -15,6 +17,10 @@ pub struct TensorList {
     pub dtype: DType,
     /// What is known of every element's shape.
     pub element_shape: PartialShape,
+    /// The length at which pushing fails, unless it is -1.
+    pub limit: i64,
+    /// The shape of the element that was set last, which an unset one takes if nothing else tells.
+    latest_shape: Option<Shape>,
     items: rpds::VectorSync<Option<Tensor>>,
 }
 
@@ -47,7 +53,7 @@ pub fn shape_tensor(shape: &PartialShape, dtype: DType) -> Result<Tensor> {
 impl TensorList {
     /// A list without elements.
     pub fn new(dtype: DType, element_shape: PartialShape) -> Self {
-        Self { dtype, element_shape, items: rpds::VectorSync::new_sync() }
+        Self { dtype, element_shape, limit: -1, latest_shape: None, items: rpds::VectorSync::new_sync() }
     }
 
     /// The list in a variant tensor.
@@ -87,7 +93,7 @@ impl TensorList {
     /// The shape of an unset element, given what the reader expects.
     fn unset_shape(&self, expected: &PartialShape) -> Result<Shape> {
         let shape = merged(&self.element_shape, expected)?;
-        let like_others = || self.items.iter().flatten().map(Tensor::shape).find(|other| shape.admits(other)).cloned();
+        let like_others = || self.latest_shape.clone().filter(|other| shape.admits(other));
         shape
             .known()
             .or_else(like_others)
@@ -111,12 +117,34 @@ impl TensorList {
             self.resize(index.saturating_add(1))?;
         }
         self.item(index)?;
+        self.latest_shape = Some(item.shape().clone());
         self.items.set_mut(index as usize, Some(item));
         Ok(())
     }
 
+    /// Adds an element at the end.
+    pub fn push(&mut self, item: Tensor) -> Result<()> {
+        let length = self.length() as i64;
+        ensure!(self.limit < 0 || length < self.limit, "it is full: its limit is {} elements", self.limit);
+        self.set(length, item, true)
+    }
+
+    /// Adds the elements of another list, set or not.
+    pub fn append(&mut self, other: &Self) -> Result<()> {
+        let start = self.length() as i64;
+        self.resize(start + other.length() as i64)?;
+        (start..)
+            .zip(&other.items)
+            .try_for_each(|(index, item)| item.clone().map_or(Ok(()), |item| self.set(index, item, false)))
+    }
+
     /// Some elements, along a new first axis.
     pub fn gather(&self, indices: impl IntoIterator<Item = i64>, expected: &PartialShape) -> Result<Tensor> {
+        if self.dtype == DType::Variant {
+            return variants::stack(
+                &indices.into_iter().map(|index| self.get(index, expected)).collect::<Result<Vec<_>>>()?,
+            );
+        }
         let row = |index| self.get(index, expected).and_then(|item| item.reshape([&[1], &item.shape()[..]].concat()));
         let rows = indices.into_iter().map(row).collect::<Result<Vec<_>>>()?;
         if rows.is_empty() {
@@ -127,6 +155,9 @@ impl TensorList {
 
     /// The elements joined along their first axis, and the length of each. `unset_length` is that of an unset one.
     pub fn concat(&self, inner: &PartialShape, unset_length: impl Fn(usize) -> Option<usize>) -> Result<[Tensor; 2]> {
+        let like_others =
+            self.latest_shape.as_ref().and_then(|shape| shape.get(1..)).map(|sizes| PartialShape::from(&sizes.into()));
+        let inner = &merged(inner, &like_others.unwrap_or_default())?;
         let expected = |length| PartialShape(inner.0.as_ref().map(|inner| [&[length], &inner[..]].concat()));
         let parts = (0..self.length()).map(|index| self.get(index as i64, &expected(unset_length(index))));
         let parts = parts.collect::<Result<Vec<_>>>()?;
@@ -178,6 +209,9 @@ impl TensorList {
 
 /// The elements of a tensor along its first axis, sharing its memory.
 pub fn unstack(tensor: &Tensor) -> Result<Vec<Tensor>> {
+    if let Some(rows) = variants::unstack(tensor) {
+        return Ok(rows);
+    }
     let Some((&rows, element)) = tensor.shape().split_first() else {
         bail!(InvalidArgument, "a scalar has no elements to list")
     };

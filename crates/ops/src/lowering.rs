@@ -90,7 +90,20 @@ impl<'b> Lowering<'_, 'b> {
 
     /// Fails the run where `ok` is false. The last `{}` of the message stands for that element of `shown`.
     pub fn check(&self, ok: Expr<'b>, shown: Expr<'b>, message: impl std::fmt::Display) -> Result<()> {
-        let place = if ok.known()?.is_some() { String::new() } else { format!("{}: ", self.instruction.site.origin) };
+        let known = ok.known()?;
+        // No plan follows that would make the check.
+        if let Some(known) = known.as_ref().filter(|_| self.tracer.immediate) {
+            let Some(at) = known.bytes().iter().position(|&holds| holds == 0) else { return Ok(()) };
+            let shown = shown.broadcast_to(ok.shape())?.known()?.unwrap_or_else(|| known.clone());
+            let shown = self.builder().constant(shown.reshape([known.count()])?.rows(at..at + 1)?.reshape([])?);
+            return self.builder().check(
+                self.builder().constant(false),
+                shown,
+                Code::InvalidArgument,
+                message.to_string(),
+            );
+        }
+        let place = if known.is_some() { String::new() } else { format!("{}: ", self.instruction.site.origin) };
         self.builder().check(ok, shown, Code::InvalidArgument, format!("{place}{message}"))
     }
 

@@ -7,7 +7,7 @@ use ringstep_tensor::{Context, DType, Result, Shape, Tensor, bail, error};
 
 use crate::list::TensorList;
 use crate::trace::{Operand, Tracer};
-use crate::{Instruction, Library, Program, Slot, Variable};
+use crate::{Instruction, Kernel, Library, Program, Slot, Variable};
 
 /// What a region assumes about one slot.
 pub(crate) enum Guard {
@@ -16,6 +16,7 @@ pub(crate) enum Guard {
     /// A variable with a value of this type, and this fixed dtype.
     Variable(Option<Type>, Option<DType>),
     SameVariable(Slot),
+    Alive,
     Dead,
 }
 
@@ -127,6 +128,14 @@ impl Region {
             bail!(Unimplemented, "a gradient cannot be taken through a graph that waits for several things");
         }
         let compiled = (end > start).then(|| connect(program, start..end, &tracer)).transpose()?;
+        // An op that runs on values takes any, so lengths that change with the data need no new region for it.
+        if compiled.is_none() && !matches!(program.instructions()[start].kernel(), Some(Kernel::Control(_))) {
+            tracer
+                .guards
+                .iter_mut()
+                .filter(|guard| !matches!(guard.1, Guard::Dead))
+                .for_each(|guard| guard.1 = Guard::Alive);
+        }
         Ok(Self { guards: tracer.guards, end: end.max(start + 1), compiled })
     }
 
@@ -161,6 +170,7 @@ impl Region {
                 Guard::Variable(ty, dtype) => {
                     variable.is_some_and(|held| held.ty() == *ty && held.fixed_dtype() == *dtype)
                 }
+                Guard::Alive => true,
                 Guard::Dead => false,
                 Guard::SameVariable(first) => slots[*first].as_ref() == Some(tensor),
             }
@@ -205,6 +215,8 @@ fn connect(program: &Program, range: Range<usize>, tracer: &Tracer) -> Result<Co
             Operand::List(list) => {
                 let (mut unset, length) = (TensorList::new(list.dtype, list.declared_shape()?), list.known_length()?);
                 unset.resize(length as i64)?;
+                unset.limit =
+                    list.limit.map(Expr::known).transpose()?.flatten().map_or(Ok(-1), |limit| limit.item())?;
                 let rows = list.buffer.map(|buffer| place_of(buffer.slice_axis(0, 0..length)?, None).map(Box::new));
                 (slot, Place::List(unset, rows.transpose()?))
             }

@@ -5,7 +5,7 @@ use std::sync::{LazyLock, OnceLock};
 use ringstep_tensor::{DType, Result};
 use rustc_hash::FxHashMap;
 
-use crate::{ArgType, AttrKind, Attrs, Lowering, OpSignature, control, families};
+use crate::{ArgType, AttrKind, Attrs, FromAttr, Lowering, OpSignature, control, families, variants};
 
 /// Emits one op's primitives and outputs.
 pub(crate) type Lower = for<'a, 'b> fn(&mut Lowering<'a, 'b>) -> Result<()>;
@@ -19,6 +19,9 @@ pub enum Kernel {
     Forwarding(Lower),
     /// On its inputs' values between plans, because its results' shapes depend on them.
     Host(Lower),
+    /// As `Host`, so that no plan depends on a length that changes with the data; but as `Lowered` where a gradient
+    /// may be taken through it.
+    Indexed(Lower),
     /// As primitives if all that it needs is known while tracing, and else by the runtime.
     Control(Lower),
     /// By the runtime, which owns what it acts on.
@@ -39,6 +42,7 @@ static OPS: LazyLock<Registry> = LazyLock::new(|| {
     let mut registry = Registry::default();
     families::declare(&mut registry);
     control::declare(&mut registry);
+    variants::declare(&mut registry);
     registry
 });
 
@@ -48,9 +52,13 @@ impl OpDef {
         OPS.ops.get(name)
     }
 
-    /// The op itself, or its form for lists if its attribute `T` is the variant dtype.
+    /// The op itself, or the form that it has for the dtype in its attribute `T`.
     pub(crate) fn for_attrs(&'static self, attrs: &Attrs) -> &'static Self {
-        OPS.for_lists.get(self.name()).filter(|_| attrs.find("T") == Some(&DType::Variant.into())).unwrap_or(self)
+        attrs
+            .find("T")
+            .and_then(DType::from_attr)
+            .and_then(|dtype| OPS.for_dtypes.get(&(self.name(), dtype)))
+            .unwrap_or(self)
     }
 
     /// Whether running it can matter even if nothing uses its results.
@@ -100,7 +108,7 @@ fn name_in(declaration: &str) -> &str {
 #[derive(Default)]
 pub(crate) struct Registry {
     ops: FxHashMap<&'static str, OpDef>,
-    for_lists: FxHashMap<&'static str, OpDef>,
+    for_dtypes: FxHashMap<(&'static str, DType), OpDef>,
 }
 
 impl Registry {
@@ -109,12 +117,10 @@ impl Registry {
         self.declare(declaration, Kernel::Lowered(lower));
     }
 
-    /// Declares what an op that is declared for tensors does with lists.
-    pub fn declare_for_lists(&mut self, declaration: &'static str, lower: Lower) {
-        self.for_lists.insert(
-            name_in(declaration),
-            OpDef { declaration, signature: OnceLock::new(), kernel: Kernel::Control(lower) },
-        );
+    /// Declares what an op that is declared for numbers does with strings or variants.
+    pub fn declare_for(&mut self, dtype: DType, declaration: &'static str, kernel: Kernel) {
+        self.for_dtypes
+            .insert((name_in(declaration), dtype), OpDef { declaration, signature: OnceLock::new(), kernel });
     }
 
     /// Declares an op with any kind of kernel.

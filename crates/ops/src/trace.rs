@@ -12,6 +12,9 @@ use crate::{Environment, Instruction, Kernel, Lowering, OpDef, Program, Slot, Va
 /// Plans are kept per value only for inputs as small as a shape or a list of paddings.
 const MAX_GUARDED_ELEMENTS: usize = 128;
 
+/// With a larger input, even an instruction that runs only once gains by compiled kernels.
+const MAX_PLAIN_ELEMENTS: usize = 1 << 14;
+
 /// Calls are traced through to this depth, and for this many instructions in all. The runtime makes any others.
 const MAX_DEPTH: usize = 64;
 const MAX_TRACED: usize = 1 << 21;
@@ -361,7 +364,10 @@ impl<'b> Tracer<'b> {
         let on_host = match instruction.kernel() {
             Some(Kernel::Runtime | Kernel::Waiting) => return Err(self.interrupt()),
             Some(Kernel::Host(_)) => true,
-            Some(Kernel::Lowered(_)) => inputs.iter().any(is_string) || declared.contains(&DType::String),
+            Some(Kernel::Indexed(_)) if !self.is_on_tape => true,
+            Some(Kernel::Lowered(_) | Kernel::Indexed(_)) => {
+                inputs.iter().any(is_string) || declared.contains(&DType::String)
+            }
             Some(Kernel::Forwarding(_) | Kernel::Control(_)) | None => false,
         };
         for input in inputs.iter().filter(|_| on_host && !self.immediate) {
@@ -373,9 +379,11 @@ impl<'b> Tracer<'b> {
         match &instruction.operation {
             Operation::Custom(lower) => lower(&mut cx)?,
             Operation::Op(op) => match op.kernel {
-                Kernel::Lowered(lower) | Kernel::Forwarding(lower) | Kernel::Host(lower) | Kernel::Control(lower) => {
-                    lower(&mut cx)?
-                }
+                Kernel::Lowered(lower)
+                | Kernel::Forwarding(lower)
+                | Kernel::Host(lower)
+                | Kernel::Indexed(lower)
+                | Kernel::Control(lower) => lower(&mut cx)?,
                 Kernel::Runtime | Kernel::Waiting => {}
             },
         }
@@ -387,10 +395,18 @@ impl<'b> Tracer<'b> {
             outputs.len(),
             declared.len()
         );
+        let is_large =
+            inputs.iter().any(|input| matches!(input, Operand::Tensor(value) if value.count() > MAX_PLAIN_ELEMENTS));
         for (output, &dtype) in outputs.iter_mut().zip(declared) {
             let Operand::Tensor(value) = output else { continue };
             ensure!(value.dtype() == dtype, "it gives {} where {dtype} is declared", value.dtype());
-            if on_host && let Some(tensor) = value.known()? {
+            if self.immediate
+                && dtype.is_float()
+                && is_large
+                && value.operands_if(|prim| matches!(prim, Prim::Const(_))).is_none()
+            {
+                *value = self.builder.constant(self.evaluate(*value)?);
+            } else if on_host && let Some(tensor) = value.known()? {
                 *value = self.builder.constant(tensor);
             }
         }

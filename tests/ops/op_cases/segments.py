@@ -25,9 +25,21 @@ def picked_segments():
             yield from each_dtype(FLOATS, lambda to, op=op, n=count: call(op, values(5, 2, dtype=to), PICKED, IDS, *n))
             yield call(op, values(5, 2, 3), np.int64(PICKED), np.int64(IDS), *count)
             yield call(op, values(5, 2), [], [], *count)
+            many = [values(5000, dtype=np.int32, low=0, high=high) for high in (1999, 6)]
+            yield call(op, values(2000, 9, low=0), many[0], np.sort(many[1]), *count)
+            yield refused("index", op, values(1500, 2), many[0], np.sort(many[1]), *count)
             yield refused("index 4", op, values(4, 2), PICKED, IDS, *count)
             yield refused("sorted", op, values(5, 2), [0, 1, 2], [1, 0, 2], *count)
         yield refused("segment id 4", f"SparseSegment{fold}WithNumSegments", values(5, 2), PICKED, IDS, 4)
+
+
+def gradients():
+    for op in (f"SparseSegment{fold}Grad{version}" for fold in ("Sum", "Mean", "SqrtN") for version in ("", "V2")):
+        yield from each_dtype(FLOATS, lambda dtype, op=op: call(op, values(5, 2, dtype=dtype), PICKED, IDS, 7))
+        yield call(op, values(5, 2, 3), np.int64(PICKED), np.int64(IDS), 5)
+        yield call(op, values(0, 2), [], [], 0)
+        yield refused("index 4", op, values(5, 2), PICKED, IDS, 4)
+        yield refused("segment id 4", op, values(4, 2), PICKED, IDS, 5)
 
 
 def partitions():
@@ -41,4 +53,4 @@ def partitions():
 
 
 def cases():
-    return [*sorted_segments(), *picked_segments(), *partitions()]
+    return [*sorted_segments(), *picked_segments(), *gradients(), *partitions()]

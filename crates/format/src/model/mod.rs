@@ -8,6 +8,7 @@ mod locate;
 mod objects;
 mod restore;
 mod save;
+mod tables;
 mod training;
 mod variables;
 
@@ -23,6 +24,7 @@ pub use self::gradients::CustomGradient;
 use self::locate::{Location, locate};
 use self::objects::Objects;
 use self::restore::Nodes;
+pub use self::tables::SavedTable;
 pub use self::training::TrainingTrace;
 pub use self::variables::SavedVariable;
 use self::variables::Variables;
@@ -42,6 +44,7 @@ pub struct ModelFile {
     init_op: Option<String>,
     assets: Vec<Asset>,
     variables: Variables,
+    tables: Vec<SavedTable>,
     training_trace: Result<Option<TrainingTrace>>,
     custom_gradients: Vec<CustomGradient>,
     /// Only a SavedModel has one.
@@ -88,6 +91,7 @@ impl ModelFile {
             init_op: None,
             assets: Vec::new(),
             variables: Variables::default(),
+            tables: Vec::new(),
             training_trace: Ok(None),
             custom_gradients: Vec::new(),
             source: None,
@@ -123,7 +127,8 @@ impl ModelFile {
         let objects = Objects::new(meta.object_graph_def.as_ref(), &graph);
 
         let restores = restore::find(&graph, &nodes, meta.saver_def.as_ref()).context(place)?;
-        let needs_checkpoint = !restores.is_empty() || objects.variables().next().is_some();
+        let tables = tables::find(&graph, &nodes, meta.saver_def.as_ref()).context(place)?;
+        let needs_checkpoint = !restores.is_empty() || !tables.is_empty() || objects.variables().next().is_some();
         let has_checkpoint = needs_checkpoint || Checkpoint::index_path(prefix).exists();
         let checkpoint = has_checkpoint.then(|| Checkpoint::read(prefix)).transpose()?;
         let (variables, handles) = Variables::link(checkpoint, &restores, &objects, &nodes, &meta)
@@ -136,6 +141,7 @@ impl ModelFile {
             training_trace: training::find(&objects, &handles, &graph).context(place),
             custom_gradients: gradients::find(&objects, &graph),
             variables,
+            tables,
             source: None,
             graph: Arc::new(graph),
         })
@@ -176,6 +182,11 @@ impl ModelFile {
     /// The variables, in the order that the model lists them.
     pub fn variables(&self) -> &[SavedVariable] {
         &self.variables.list
+    }
+
+    /// The mutable tables that the checkpoint holds.
+    pub fn tables(&self) -> &[SavedTable] {
+        &self.tables
     }
 
     /// Everything that the checkpoint holds, such as the contents of mutable tables.

@@ -70,7 +70,8 @@ impl<'a> Nodes<'a> {
         std::iter::successors(Some(reference), through).take(MAX_IDENTITIES).last().unwrap_or(reference)
     }
 
-    fn ancestors(&self, root: &str) -> HashSet<&'a str> {
+    /// The names of a node and of all that it needs.
+    pub fn ancestors(&self, root: &str) -> HashSet<&'a str> {
         let (mut seen, mut pending) = (HashSet::new(), Vec::from_iter(self.get(root)));
         while let Some(node) = pending.pop() {
             if seen.insert(node.name.as_str()) {
@@ -80,7 +81,8 @@ impl<'a> Nodes<'a> {
         seen
     }
 
-    fn constant_input(&self, node: &'a NodeDef, position: usize) -> Result<Tensor> {
+    /// The value of an input of a `RestoreV2` node.
+    pub fn constant_input(&self, node: &'a NodeDef, position: usize) -> Result<Tensor> {
         let source = node.input.get(position).and_then(|input| self.get(self.origin(input)));
         match source.and_then(|source| source.attr_value("value")) {
             Some(Value::Tensor(value)) => value.to_tensor(),

@@ -15,14 +15,20 @@ use crate::files::{self, stage_beside, stage_in, sync_folder};
 const REPLACED: [&str; 4] = [PROTO_FILE, "variables", "fingerprint.pb", ".DS_Store"];
 
 impl ModelFile {
-    /// Writes a SavedModel in which `values[i]` is the value of `variables()[i]`, and all else is as it was.
+    /// Writes a SavedModel in which `values[i]` is the value of `variables()[i]`, and all else is as it was. New keys
+    /// and values for each of the [`tables`](Self::tables) may follow.
     ///
     /// The `extra` files go into `assets.extra/`. The folder appears whole or not at all. An existing one is an error
     /// unless `overwrite` is set, which replaces only a folder that holds nothing but a SavedModel, and never this
     /// model's own.
     pub fn save(&self, target: &Path, values: &[Tensor], extra: &[(&str, &[u8])], overwrite: bool) -> Result<()> {
         let source = self.source()?;
-        let checkpoint = self.variables.checkpoint_with(values)?;
+        let has_tables = values.len() == self.variables().len() + 2 * self.tables.len();
+        let (values, entries) = values.split_at(if has_tables { self.variables().len() } else { values.len() });
+        let mut checkpoint = self.variables.checkpoint_with(values)?;
+        for (key, tensor) in self.tables.iter().flat_map(|table| &table.tensors).zip(entries) {
+            checkpoint.iter_mut().for_each(|checkpoint| checkpoint.insert(key, tensor.clone()));
+        }
         let resolved = source.resolve(target, overwrite)?;
         let staging = stage_beside(&resolved)?;
         let fresh = staging.path().join("new");

@@ -94,6 +94,15 @@ impl TensorProto {
             ..Self::default()
         }
     }
+
+    /// As [`from_tensor`](Self::from_tensor), with strings too in one field.
+    pub fn packed(tensor: &Tensor) -> Self {
+        let (mut message, mut content) = (Self::from_tensor(tensor), Vec::new());
+        let strings = std::mem::take(&mut message.string_val);
+        strings.iter().for_each(|text| prost::encoding::encode_varint(text.len() as u64, &mut content));
+        content.extend(strings.into_iter().flatten());
+        if content.is_empty() { message } else { Self { tensor_content: content.into(), ..message } }
+    }
 }
 
 fn fill<T: Element>(shape: Shape, listed: impl ExactSizeIterator<Item = T>) -> Result<Tensor> {

@@ -9,12 +9,11 @@ mod scalar;
 mod window;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use ringstep_tensor::{Bool, Complex64, DType, Element, Error, Result, Tensor, bail, dispatch};
-use rustc_hash::FxHashMap;
+use ringstep_tensor::{Bool, Complex64, DType, Element, Error, Result, Tensor, bail, dispatch, fits_in_memory};
 
 pub use self::movement::copy_strided;
 pub use self::scalar::{binary_f64, identity_f64, unary_f64};
-use crate::{Check, Graph, Prim, Scan, Type};
+use crate::{Check, CompareOp, Graph, Prim, Scan, Type};
 
 /// A contiguous operand.
 #[derive(Clone, Copy)]
@@ -100,29 +99,27 @@ pub fn evaluate(prim: &Prim, operands: &[Tensor]) -> Result<Tensor> {
     Ok(result)
 }
 
-/// Primitives only move strings or compare them for equality, so each distinct one can stand in as a number.
+/// Primitives only compare strings for equality or move them, and to be moved each can stand in as its position.
 fn on_strings(prim: &Prim, operands: &[Tensor], ty: &Type) -> Result<Tensor> {
-    let mut distinct: Vec<&[u8]> = vec![b""];
-    let mut numbers: FxHashMap<&[u8], u64> = [(distinct[0], 0)].into_iter().collect();
-    let mut numbered = operands.to_vec();
+    if let (Prim::Compare(op), [x, y]) = (prim, operands) {
+        let pairs = x.strings()?.iter().zip(y.strings()?);
+        return Tensor::new(
+            &ty.shape,
+            &Vec::from_iter(pairs.map(|(x, y)| Bool::from((x == y) == (*op == CompareOp::Equal)))),
+        );
+    }
+    // Position 0 is what a primitive gives where it takes nothing.
+    let (mut all, mut numbered): (Vec<&[u8]>, _) = (vec![b""], operands.to_vec());
     for (tensor, original) in numbered.iter_mut().zip(operands).filter(|(tensor, _)| tensor.dtype() == DType::String) {
-        let number = |text| {
-            *numbers.entry(text).or_insert_with(|| {
-                distinct.push(text);
-                distinct.len() as u64 - 1
-            })
-        };
-        let values: Vec<u64> = original.strings()?.iter().map(Vec::as_slice).map(number).collect();
-        *tensor = Tensor::new(original.shape(), &values)?;
+        *tensor = Tensor::new(original.shape(), &Vec::from_iter((all.len() as u64..).take(original.count())))?;
+        all.extend(original.strings()?.iter().map(Vec::as_slice));
     }
     let result = evaluate(prim, &numbered)?;
-    if ty.dtype != DType::String {
-        return Ok(result);
+    let picked = result.values::<u64>()?.iter().map(|&position| all[position as usize]);
+    if !fits_in_memory(picked.clone().map(|text| size_of::<Vec<u8>>() + text.len()).fold(0, usize::saturating_add)) {
+        bail!(ResourceExhausted, "strings of shape {} do not fit in memory", ty.shape);
     }
-    Tensor::from_strings(
-        &ty.shape,
-        result.values::<u64>()?.iter().map(|&number| distinct[number as usize].to_vec()).collect(),
-    )
+    Tensor::from_strings(&ty.shape, picked.map(<[u8]>::to_vec).collect())
 }
 
 impl Graph {

@@ -33,32 +33,6 @@ pub(super) fn declare(ops: &mut Registry) {
             Kernel::Forwarding(|_| bail!(InvalidArgument, "it is inside a loop, or part of none")),
         );
     }
-    for declaration in [
-        "TensorArrayV3(size: int32) -> (handle: resource, flow: float32) {dtype: type, element_shape: shape = ?, \
-         dynamic_size: bool = false, clear_after_read: bool = true, identical_element_shapes: bool = false, \
-         tensor_array_name: string = ''}",
-        "TensorArrayGradV3(handle: resource, flow_in: float32) -> (grad_handle: resource, flow_out: float32) \
-         {source: string}",
-        "TensorArrayWriteV3(handle: resource, index: int32, value: T, flow_in: float32) -> (flow_out: float32) \
-         {T: type}",
-        "TensorArrayReadV3(handle: resource, index: int32, flow_in: float32) -> (value: dtype) {dtype: type}",
-        "TensorArrayGatherV3(handle: resource, indices: int32, flow_in: float32) -> (value: dtype) {dtype: type, \
-         element_shape: shape = ?}",
-        "TensorArrayScatterV3(handle: resource, indices: int32, value: T, flow_in: float32) -> (flow_out: float32) \
-         {T: type}",
-        "TensorArrayConcatV3(handle: resource, flow_in: float32) -> (value: dtype, lengths: int64) {dtype: type, \
-         element_shape_except0: shape = ?}",
-        "TensorArraySplitV3(handle: resource, value: T, lengths: int64, flow_in: float32) -> (flow_out: float32) \
-         {T: type}",
-        "TensorArraySizeV3(handle: resource, flow_in: float32) -> (size: int32)",
-        "TensorArrayCloseV3(handle: resource)",
-        "StackV2(max_size: int32) -> (handle: resource) {elem_type: type, stack_name: string = ''}",
-        "StackPushV2(handle: resource, elem: T) -> (output: T) {T: type, swap_memory: bool = false}",
-        "StackPopV2(handle: resource) -> (elem: elem_type) {elem_type: type}",
-        "StackCloseV2(handle: resource)",
-    ] {
-        ops.declare(declaration, Kernel::Runtime);
-    }
 }
 
 fn is(node: &NodeDef, op: &str) -> bool {

@@ -20,6 +20,8 @@ pub(crate) struct List<'b> {
     pub element_shape: Expr<'b>,
     /// An int32 scalar, which is a constant except in a loop's body.
     pub length: Expr<'b>,
+    /// The int32 scalar that pushing may not take the length beyond, unless it is negative.
+    pub limit: Option<Expr<'b>>,
     /// At least `length` rows, with zeros for unset elements. `None` until an element shows its shape.
     pub buffer: Option<Expr<'b>>,
 }
@@ -67,7 +69,10 @@ pub(super) fn declare(ops: &mut Registry) {
     op(
         "EmptyTensorList(element_shape: shape_type, max_num_elements: int32) -> (handle: variant) \
          {element_dtype: type, shape_type: type}",
-        |cx| cx.new_list(0, 0).and_then(|list| cx.output_list(list)),
+        |cx| {
+            let (list, limit) = (cx.new_list(0, 0)?, cx.input(1)?.reshape([])?);
+            cx.output_list(List { limit: Some(limit).filter(|limit| !limit.is_all(-1.0)), ..list })
+        },
     );
     op(
         "TensorListReserve(element_shape: shape_type, num_elements: int32) -> (handle: variant) \
@@ -78,8 +83,8 @@ pub(super) fn declare(ops: &mut Registry) {
         "TensorListFromTensor(tensor: element_dtype, element_shape: shape_type) -> (output_handle: variant) \
          {element_dtype: type, shape_type: type}",
         |cx| {
-            let rows = cx.input(0)?;
-            let list = cx.new_list(1, rows.size(0)? as i64)?;
+            let (list, rows) = (cx.new_list(1, 0)?, cx.input(0)?);
+            let list = List { length: cx.length(rows.size(0)? as i64)?, ..list };
             cx.buffer_for(list, rows)?;
             cx.output_list(list.with_buffer(rows))
         },
@@ -142,6 +147,9 @@ pub(super) fn declare(ops: &mut Registry) {
         |cx| {
             let (list, item) = (cx.list(0)?, cx.input(1)?);
             let list = list.with_buffer(cx.buffer_for(list, item.expand_dims(0)?)?);
+            if let Some(limit) = list.limit {
+                cx.check(limit.less(0.0) | list.length.less(limit), limit, "it is full: its limit is {} elements")?;
+            }
             // A loop has made room for all its steps already.
             let roomy = if list.length.known()?.is_some() { list.with_room(1)? } else { list };
             cx.write_rows(List { length: list.length + 1.0, ..roomy }, list.length, item)
@@ -219,11 +227,19 @@ pub(super) fn declare(ops: &mut Registry) {
             cx.output_list(list.with_buffer(rows))
         },
     );
-    ops.declare_for_lists("ZerosLike(x: T) -> (y: T) {T: type}", |cx| {
+    for declaration in [
+        "TensorListConcatLists(input_a: variant, input_b: variant) -> (output: variant) {element_dtype: type}",
+        "TensorListPushBackBatch(input_handles: variant, tensor: element_dtype) -> (output_handles: variant) \
+         {element_dtype: type}",
+    ] {
+        ops.declare(declaration, Kernel::Runtime);
+    }
+    let mut for_lists = |declaration, lower| ops.declare_for(DType::Variant, declaration, Kernel::Control(lower));
+    for_lists("ZerosLike(x: T) -> (y: T) {T: type}", |cx| {
         let list = cx.list(0)?;
         cx.output_list(List { buffer: list.buffer.map(|buffer| cx.builder().zeros(&buffer.ty())).transpose()?, ..list })
     });
-    ops.declare_for_lists("AddN(inputs: N*T) -> (sum: T) {N: int, T: type}", add);
+    for_lists("AddN(inputs: N*T) -> (sum: T) {N: int, T: type}", add);
 }
 
 fn read(cx: &mut Lowering) -> Result<()> {
@@ -282,13 +298,19 @@ impl<'b> Lowering<'_, 'b> {
             .filter(|dtype| dtype.is_plain())
             .ok_or_else(|| self.tracer.interrupt())?;
         let element_shape = self.builder().constant(self.known(shape)?);
-        Ok(List { dtype, element_shape, length: self.length(length)?, buffer: None })
+        Ok(List { dtype, element_shape, length: self.length(length)?, limit: None, buffer: None })
     }
 
     fn optional(&mut self, value: Option<Expr<'b>>) -> Result<()> {
         let (element_shape, length) = (self.builder().constant(-1), self.length(value.is_some().into())?);
         let buffer = value.map(|value| value.expand_dims(0)).transpose()?;
-        self.output_list(List { dtype: value.map_or(DType::Variant, Expr::dtype), element_shape, length, buffer })
+        self.output_list(List {
+            dtype: value.map_or(DType::Variant, Expr::dtype),
+            element_shape,
+            length,
+            limit: None,
+            buffer,
+        })
     }
 
     /// The list's buffer, which must have rows like those of `rows`.

@@ -4,6 +4,7 @@
 //! taken, a counted loop becomes a `Scan`, and a list becomes one buffer. Where that needs a value which only exists
 //! at run time, the runtime runs the op instead.
 
+mod arrays;
 mod branches;
 mod calls;
 mod custom_gradients;
@@ -19,6 +20,7 @@ pub(crate) use self::lists::List;
 use crate::registry::Registry;
 
 pub(crate) fn declare(ops: &mut Registry) {
+    arrays::declare(ops);
     branches::declare(ops);
     calls::declare(ops);
     custom_gradients::declare(ops);

@@ -12,6 +12,7 @@ pub(crate) mod files;
 mod gather;
 mod graph;
 mod linear_algebra;
+mod maps;
 mod math;
 mod normalization;
 mod numeric;
@@ -51,6 +52,7 @@ pub(crate) fn declare(ops: &mut Registry) {
     gather::declare(ops);
     graph::declare(ops);
     linear_algebra::declare(ops);
+    maps::declare(ops);
     math::declare(ops);
     normalization::declare(ops);
     numeric::declare(ops);

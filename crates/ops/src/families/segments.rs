@@ -1,12 +1,12 @@
 //! Folding runs of rows that share a sorted id, and dealing rows out by id.
 
 use ringstep_ir::{BinaryOp, Expr};
-use ringstep_tensor::{Result, ensure};
+use ringstep_tensor::{Result, Tensor, ensure};
 
-use super::common::{alike, along, expect_rank, natural, widened};
+use super::common::{alike, along, expect_rank, expect_same_shape, natural, pull_back, widened};
 use super::gather::{ROWS, empty_fold, picked};
-use crate::Lowering;
 use crate::registry::Registry;
+use crate::{Kernel, Lowering};
 
 pub(super) fn declare(ops: &mut Registry) {
     use BinaryOp::{Add, Max, Min, Mul};
@@ -31,7 +31,29 @@ pub(super) fn declare(ops: &mut Registry) {
         SparseSegmentMeanWithNumSegments => |cx| of_picked_rows(cx, Mean),
         SparseSegmentSqrtNWithNumSegments => |cx| of_picked_rows(cx, SqrtN),
     });
-    ops.op(
+    alike!(ops, "(grad: T, indices: Tidx, segment_ids: Tsegmentids, output_dim0: int32) -> (output: T) {T: type, \
+         Tidx: type = int32, Tsegmentids: type = int32}", {
+        SparseSegmentSumGrad => |cx| dense_gradient(cx, By(Add)),
+        SparseSegmentMeanGrad => |cx| dense_gradient(cx, Mean),
+        SparseSegmentSqrtNGrad => |cx| dense_gradient(cx, SqrtN),
+    });
+    let mut op = |declaration, lower| ops.declare(declaration, Kernel::Indexed(lower));
+    op(
+        "SparseSegmentSumGradV2(grad: T, indices: Tidx, segment_ids: Tsegmentids, dense_output_dim0: int32) \
+         -> (output: T, sorted_unique_indices: Tidx) {T: type, Tidx: type = int32, Tsegmentids: type = int32}",
+        |cx| sparse_gradient(cx, By(Add)),
+    );
+    op(
+        "SparseSegmentMeanGradV2(grad: T, indices: Tidx, segment_ids: Tsegmentids, dense_output_dim0: int32) \
+         -> (output: T, sorted_unique_indices: Tidx) {T: type, Tidx: type = int32, Tsegmentids: type = int32}",
+        |cx| sparse_gradient(cx, Mean),
+    );
+    op(
+        "SparseSegmentSqrtNGradV2(grad: T, indices: Tidx, segment_ids: Tsegmentids, dense_output_dim0: int32) \
+         -> (output: T, sorted_unique_indices: Tidx) {T: type, Tidx: type = int32, Tsegmentids: type = int32}",
+        |cx| sparse_gradient(cx, SqrtN),
+    );
+    op(
         "DynamicPartition(data: T, partitions: int32) -> (outputs: num_partitions*T) {num_partitions: int, T: type}",
         deal,
     );
@@ -87,6 +109,33 @@ fn of_picked_rows(cx: &mut Lowering, how: Fold) -> Result<()> {
     expect_rank(indices, 1, "the indices")?;
     let rows = data.gather(cx.checked_indices(indices, data.size(0)?, "index")?, ROWS)?;
     of_sorted(cx, rows, 2, how)
+}
+
+/// The gradient of each picked row, and which of how many rows it is.
+fn gradient_rows<'b>(cx: &mut Lowering<'_, 'b>, how: Fold) -> Result<([Expr<'b>; 2], usize)> {
+    let ([gradient, indices, ids], count) = (cx.inputs()?, natural(cx.int(3)?, "the number of rows")?);
+    expect_rank(indices, 1, "the indices")?;
+    expect_same_shape(indices, ids)?;
+    let (segments, indices) = (gradient.size(0)?, cx.checked_indices(indices, count, "index")?);
+    let ids = cx.checked_indices(ids, segments, "segment id")?;
+    let rows = pull_back(gradient, gradient.shape().with(0, ids.count()), |rows| fold(rows, ids, segments, how))?;
+    Ok(([rows, indices], count))
+}
+
+fn dense_gradient(cx: &mut Lowering, how: Fold) -> Result<()> {
+    let ([rows, indices], count) = gradient_rows(cx, how)?;
+    cx.output(fold(rows, indices, count, Fold::By(BinaryOp::Add))?)
+}
+
+/// Only the rows that were picked, and which those are.
+fn sparse_gradient(cx: &mut Lowering, how: Fold) -> Result<()> {
+    let (([rows, _], _), indices) = (gradient_rows(cx, how)?, cx.ints(1)?);
+    let mut distinct = indices.clone();
+    distinct.sort_unstable();
+    distinct.dedup();
+    let places = Vec::from_iter(indices.iter().map(|index| distinct.partition_point(|other| other < index) as i64));
+    cx.output(fold(rows, cx.builder().constant(Tensor::vector(&places)), distinct.len(), Fold::By(BinaryOp::Add))?)?;
+    cx.output_constant(Tensor::vector(&distinct).cast(cx.attr("Tidx")?)?)
 }
 
 fn deal(cx: &mut Lowering) -> Result<()> {

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use ringstep_format::SavedVariable;
-use ringstep_ops::{Endpoint, Instruction, OpDef, Program, Slot, describe_unsupported};
-use ringstep_tensor::{Context, DType, Result, Tensor, bail, error};
+use ringstep_ops::{Endpoint, OpDef, Program, Slot, describe_unsupported};
+use ringstep_tensor::{Context, DType, Result, bail, error};
 
+use super::startup::Constants;
 use super::{Model, TensorInfo};
 use crate::listed;
 
@@ -90,7 +91,6 @@ impl Model {
         }
         let program = self.link(&inputs, &endpoints(&outputs), targets).context(|| &title)?;
         outputs.iter_mut().zip(program.outputs()).for_each(|(output, &slot)| output.dtype = program.dtypes()[slot]);
-        self.0.initialized.get_or_init(|| self.run_init_op().context(|| "the model's init op")).clone()?;
         Ok(Entry { title, inputs, outputs, program })
     }
 
@@ -104,12 +104,22 @@ impl Model {
         let mut feeds = endpoints(inputs);
         feeds.extend(self.file().variables().iter().flat_map(handle_endpoints));
         let mut fetches = endpoints(outputs);
-        fetches.extend(self.file().init_op().map(Endpoint::from));
+        fetches.extend(self.init_ops().into_iter().map(Endpoint::from));
         self.0.context.library().ops_for(self.file().graph(), &feeds, &fetches)
     }
 
     /// The program that takes `inputs` and then one handle for each variable.
     pub(super) fn link(&self, inputs: &[TensorInfo], fetches: &[Endpoint], targets: &[&str]) -> Result<Program> {
+        self.link_with(&self.started()?.constants, inputs, fetches, targets)
+    }
+
+    pub(super) fn link_with(
+        &self,
+        constants: &Constants,
+        inputs: &[TensorInfo],
+        fetches: &[Endpoint],
+        targets: &[&str],
+    ) -> Result<Program> {
         let graph = self.file().graph();
         let references = graph.node.iter().filter(|node| matches!(&node.op[..], "VariableV2" | "Variable"));
         let references: BTreeSet<_> = references.map(|node| &node.name).collect();
@@ -124,22 +134,18 @@ impl Model {
             dtypes.push(dtype);
         }
         let mut program = Program::new(&dtypes);
+        for (endpoint, value) in constants.iter().cloned() {
+            if feeds.iter().all(|(fed, _)| *fed != endpoint) {
+                let dtype = value.dtype();
+                arguments.extend(
+                    program
+                        .push_lowering(&endpoint.node, &[], &[dtype], move |cx| cx.output_constant(value.clone()))?,
+                );
+                feeds.push((endpoint, dtype));
+            }
+        }
         let results = program.inline(&self.0.context.library().link(graph, &feeds, fetches, targets)?, &arguments)?;
         program.set_outputs(results);
         Ok(program)
-    }
-
-    fn run_init_op(&self) -> Result<()> {
-        let Some(init_op) = self.file().init_op() else { return Ok(()) };
-        let assets = self.file().assets();
-        let inputs: Vec<_> = assets.iter().map(|asset| TensorInfo::named(&asset.tensor, DType::String)).collect();
-        let program = self.link(&inputs, &[], &[init_op])?;
-        let is_idle = |instruction: &Instruction| instruction.op().is_some_and(|op| op.name() == "NoOp");
-        if program.instructions().iter().all(is_idle) {
-            return Ok(());
-        }
-        let paths = assets.iter().map(|asset| Tensor::string(asset.path.as_os_str().as_encoded_bytes()));
-        let arguments: Vec<_> = paths.chain(self.handles().iter().cloned()).collect();
-        self.function(program).call(&arguments).map(drop)
     }
 }

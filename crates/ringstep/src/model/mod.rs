@@ -5,6 +5,7 @@ mod info;
 mod legacy;
 mod names;
 mod signature;
+mod startup;
 mod subgraph;
 
 use std::collections::HashMap;
@@ -88,7 +89,7 @@ struct Loaded {
     /// One for each of the file's variables.
     handles: Vec<Tensor>,
     names: RwLock<Arc<Names>>,
-    initialized: OnceLock<Result<()>>,
+    started: OnceLock<Result<startup::Started>>,
     callables: Mutex<HashMap<String, Arc<Callable>>>,
 }
 
@@ -124,7 +125,7 @@ impl Model {
             context,
             handles: handles.collect(),
             names: RwLock::new(Names::read(&file).context(|| path.display())?.into()),
-            initialized: OnceLock::new(),
+            started: OnceLock::new(),
             callables: Mutex::default(),
             file,
         })))
@@ -160,7 +161,7 @@ impl Model {
     pub fn save_with(&self, folder: impl AsRef<Path>, options: &SaveOptions) -> Result<()> {
         let names = self.names().to_file()?;
         let extra = names.as_deref().map(|bytes| (names::FILE, bytes));
-        self.file().save(folder.as_ref(), &self.values()?, extra.as_slice(), options.overwrite)
+        self.file().save(folder.as_ref(), &self.stored_values()?, extra.as_slice(), options.overwrite)
     }
 
     /// Makes the refusals that [`save_with`](Self::save_with) would make, so that they can come before training.

@@ -2,14 +2,19 @@
 
 use ringstep_cpu::{Executable, Workspace};
 use ringstep_ir::schedule::Step;
-use ringstep_ir::{Graph, Shard, partition};
+use ringstep_ir::{Graph, Node, Prim, Shard, partition};
 use ringstep_ops::{Compiled, Instruction, Place, Program, Source, list};
-use ringstep_tensor::{Result, Tensor, error};
+use ringstep_tensor::{DType, Result, Tensor, error};
+use ringstep_threads::FlushDenormals;
 
 use super::Budget;
+use super::shortcut::is_exact;
 
 /// Outputs up to this size are kept for the next run to write into. Larger ones would pin too much memory.
 const RECYCLED_BYTES: usize = 1 << 20;
+
+/// Evaluating this many elements takes about as long as compiling a small graph.
+const EVALUATED_ELEMENTS: usize = 1 << 17;
 
 /// What a plan looks like, for people and for tests that count.
 #[derive(Clone, Debug)]
@@ -30,7 +35,7 @@ pub struct PlanReport {
 }
 
 pub(crate) struct Plan {
-    /// `None` if the region only passes values on.
+    /// `None` if the region only passes values on, or is evaluated node by node.
     executable: Option<Executable>,
     fallback_gathers: usize,
 }
@@ -85,7 +90,7 @@ fn find_batch(region: &Compiled) -> Option<(usize, Vec<bool>)> {
 }
 
 impl Plan {
-    /// The plan of a region whose results need no computing.
+    /// The plan of a region that is not compiled.
     pub const EMPTY: Self = Self { executable: None, fallback_gathers: 0 };
 
     pub fn compile(region: &Compiled, budget: &Budget, replicas: Option<usize>) -> Result<Self> {
@@ -106,6 +111,22 @@ impl Plan {
         }
         let graphs = if graphs.is_empty() { std::slice::from_ref(graph) } else { &graphs };
         Ok(Self { executable: Some(Executable::compile(graphs, budget.settings)?), fallback_gathers })
+    }
+
+    /// Whether evaluating a region node by node gives a plan's bits, and costs less than making that plan.
+    pub fn suits_evaluation(region: &Compiled) -> bool {
+        let graph = &region.graph;
+        let is_whole = |ty: &ringstep_ir::Type| ty.dtype.is_integer() || ty.dtype == DType::Bool;
+        let is_plain = |node: &Node| match &node.prim {
+            Prim::Param(..) | Prim::Const(_) | Prim::Check(_) => true,
+            Prim::Scan(_) | Prim::Dot | Prim::Conv(_) | Prim::Pool(_) => false,
+            prim => {
+                is_exact(prim)
+                    || node.operands.iter().map(|&operand| &graph[operand].ty).chain([&node.ty]).all(is_whole)
+            }
+        };
+        let elements = graph.nodes.iter().map(|node| node.ty.count()).fold(0, usize::saturating_add);
+        region.variables.is_empty() && elements <= EVALUATED_ELEMENTS && graph.nodes.iter().all(is_plain)
     }
 
     pub fn report(&self, region: &Compiled) -> Option<PlanReport> {
@@ -145,6 +166,11 @@ impl Plan {
         }
         if let Some(executable) = &self.executable {
             budget.with_threads(|threads| executable.run(params, outputs, workspace, threads))?;
+        } else if !region.graph.nodes.is_empty() {
+            let _flushing = FlushDenormals::new();
+            let computed = region.graph.evaluate(params)?.into_iter().zip(&region.graph.outputs);
+            *outputs =
+                computed.map(|(tensor, output)| tensor.reshape(&output.ty.shape).map(Some)).collect::<Result<_>>()?;
         }
         step.commit()?;
         Ok(true)

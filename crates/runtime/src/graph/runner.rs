@@ -95,8 +95,8 @@ impl Runner {
             let Some(tensor) = &frame.slots[slot] else {
                 bail!(InvalidArgument, "a result is on the side of a Switch that is not taken")
             };
-            let is_reference = tensor.dtype() != self.program.dtypes()[slot];
-            deliver(if is_reference { Variable::of(tensor)?.read()? } else { tensor.clone() });
+            let reference = tensor.object::<Variable>().filter(|_| tensor.dtype() != self.program.dtypes()[slot]);
+            deliver(reference.map_or_else(|| Ok(tensor.clone()), Variable::read)?);
         }
         Ok(())
     }
@@ -147,7 +147,12 @@ impl Runner {
     fn compile(&self, scope: &Scope, positions: Range<usize>, frame: &Frame) -> Result<Arc<Entry>> {
         let _span = timeline::span("plan", || format!("plan from instruction {}", positions.start));
         let region = Region::trace(&self.program, positions.clone(), &frame.slots, scope)?;
-        let compile = |compiled| Plan::compile(compiled, &scope.context.0.budget, self.replicas);
+        // After an op on the host, lengths that changed once may well change with every batch.
+        let is_unsteady = positions.start > 0 && self.plans.read().contains_key(&positions.start);
+        let compile = |compiled| match is_unsteady && Plan::suits_evaluation(compiled) {
+            true => Ok(Plan::EMPTY),
+            false => Plan::compile(compiled, &scope.context.0.budget, self.replicas),
+        };
         let plan = region.compiled.as_ref().map_or(Ok(Plan::EMPTY), compile)?;
         if (positions.start, region.end) == (0, self.program.instructions().len()) {
             let mut shortcuts = self.shortcuts.write();

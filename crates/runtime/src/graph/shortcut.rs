@@ -68,7 +68,7 @@ impl Shortcut {
 }
 
 /// Whether the plain definition and the kernels give the same bits, so that a repeated op repeats its result.
-fn is_exact(prim: &Prim) -> bool {
+pub(super) fn is_exact(prim: &Prim) -> bool {
     use UnaryOp::{Abs, Ceil, Floor, Neg, Not, Relu, Round, Sign, Sqrt};
     match prim {
         Prim::Unary(op) => matches!(op, Neg | Abs | Sign | Relu | Not | Floor | Ceil | Round | Sqrt),

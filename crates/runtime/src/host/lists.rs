@@ -1,35 +1,32 @@
-//! Lists and optional values that were not compiled, and TensorFlow 1's tensor arrays and stacks.
+//! Lists and optional values that were not compiled.
 
-use std::sync::Arc;
-
-use parking_lot::Mutex;
-use ringstep_ops::Attrs;
 use ringstep_ops::list::{TensorList, partial_shape, shape_tensor, unstack};
+use ringstep_ops::{Attrs, variants};
 use ringstep_tensor::{DType, PartialShape, Result, Tensor, bail, ensure, error};
-use rustc_hash::FxHashMap;
 
-const UNKNOWN: PartialShape = PartialShape(None);
+pub(super) const UNKNOWN: PartialShape = PartialShape(None);
 
 /// Runs an op on lists, arrays or stacks, or returns `None` if `name` is no such op.
 pub(super) fn run(name: &str, attrs: &Attrs, inputs: &[Tensor]) -> Option<Result<Vec<Tensor>>> {
     Some(match name {
         "EmptyTensorList" | "ZerosLike" | "AddN" => on_list(name, attrs, inputs),
+        "TensorListConcatLists" | "TensorListPushBackBatch" => on_each_list(name, attrs, inputs),
         _ if name.starts_with("Optional") => on_optional(name, inputs),
         _ if name.starts_with("TensorList") => on_list(name.trim_start_matches("TensorList"), attrs, inputs),
-        _ if name.starts_with("TensorArray") || name.starts_with("Stack") => on_array(name, attrs, inputs),
+        _ if name.starts_with("TensorArray") || name.starts_with("Stack") => super::arrays::run(name, attrs, inputs),
         _ => return None,
     })
 }
 
 /// The rows of `tensor`, each with its index.
-fn rows_at(indices: &Tensor, tensor: &Tensor) -> Result<Vec<(i64, Tensor)>> {
+pub(super) fn rows_at(indices: &Tensor, tensor: &Tensor) -> Result<Vec<(i64, Tensor)>> {
     let (indices, rows) = (indices.to_vec::<i64>()?, unstack(tensor)?);
     ensure!(indices.len() == rows.len(), "{} indices do not pair with {} rows", indices.len(), rows.len());
     Ok(indices.into_iter().zip(rows).collect())
 }
 
 /// Consecutive stretches of `tensor` with these lengths, each with its index.
-fn stretches(tensor: &Tensor, lengths: &Tensor) -> Result<Vec<(i64, Tensor)>> {
+pub(super) fn stretches(tensor: &Tensor, lengths: &Tensor) -> Result<Vec<(i64, Tensor)>> {
     let (mut end, mut parts) = (0usize, Vec::new());
     for (index, length) in (0..).zip(lengths.to_vec::<i64>()?) {
         let start = end;
@@ -49,7 +46,11 @@ fn on_list(name: &str, attrs: &Attrs, inputs: &[Tensor]) -> Result<Vec<Tensor>> 
         Ok(vec![list.into_tensor()])
     };
     match name {
-        "EmptyTensorList" => return filled(0, 0, Vec::new()),
+        "EmptyTensorList" => {
+            let mut list = TensorList::new(attrs.get("element_dtype")?, shape(0)?);
+            list.limit = int(1)?;
+            return Ok(vec![list.into_tensor()]);
+        }
         "Reserve" => return filled(0, int(1)?, Vec::new()),
         "FromTensor" => return filled(1, 0, (0..).zip(unstack(&inputs[0])?).collect()),
         "Scatter" => return filled(2, 0, rows_at(&inputs[1], &inputs[0])?),
@@ -85,7 +86,7 @@ fn on_list(name: &str, attrs: &Attrs, inputs: &[Tensor]) -> Result<Vec<Tensor>> 
             return Ok(list.concat(&inner, |index| (*leading.get(index)?).try_into().ok())?.into());
         }
         "SetItem" => list.set(int(1)?, inputs[2].clone(), attrs.get("resize_if_index_out_of_bounds")?)?,
-        "PushBack" => list.set(length, inputs[1].clone(), true)?,
+        "PushBack" => list.push(inputs[1].clone())?,
         "PopBack" => {
             more.push(list.get(length - 1, &shape(1)?)?);
             list.resize(length - 1)?;
@@ -99,6 +100,19 @@ fn on_list(name: &str, attrs: &Attrs, inputs: &[Tensor]) -> Result<Vec<Tensor>> 
         _ => bail!(Internal, "it has no kernel for lists"),
     }
     Ok([list.into_tensor()].into_iter().chain(more).collect())
+}
+
+/// Appends to each list of an array of them: a row of a tensor, or the elements of another list.
+fn on_each_list(name: &str, attrs: &Attrs, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    let ((shape, lists), joins) = (variants::unpack(&inputs[0]), name == "TensorListConcatLists");
+    let additions = if joins { variants::unpack(&inputs[1]).1 } else { unstack(&inputs[1])? };
+    ensure!(additions.len() == lists.len(), "{} lists do not pair with {} additions", lists.len(), additions.len());
+    let extended = |(list, addition): (&Tensor, Tensor)| {
+        let mut list = TensorList::of(list)?.clone();
+        ensure!(list.dtype == attrs.get("element_dtype")?, "a list holds {}", list.dtype);
+        if joins { list.append(TensorList::of(&addition)?) } else { list.push(addition) }.map(|()| list.into_tensor())
+    };
+    Ok(vec![variants::pack(shape, lists.iter().zip(additions).map(extended).collect::<Result<_>>()?)])
 }
 
 /// An optional value is a list of none or one.
@@ -116,77 +130,4 @@ fn on_optional(name: &str, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         }
         _ => bail!(Unimplemented, "an optional value of {} tensors is not supported", inputs.len()),
     }])
-}
-
-/// A tensor array or a stack: a list that is changed in place, and lives as long as its handles.
-struct Array {
-    list: TensorList,
-    grows: bool,
-    /// Whether it holds gradients, so that writes add up.
-    sums: bool,
-    /// The arrays of gradients for this one, by the name of their source.
-    gradients: FxHashMap<String, Tensor>,
-}
-
-impl Array {
-    fn handle(list: TensorList, grows: bool, sums: bool) -> Tensor {
-        Tensor::resource(Arc::new(Mutex::new(Self { list, grows, sums, gradients: FxHashMap::default() })))
-    }
-
-    fn write(&mut self, items: Vec<(i64, Tensor)>) -> Result<Vec<Tensor>> {
-        for (index, item) in items {
-            if self.sums {
-                self.list.add_to(index, &item)?;
-            } else {
-                ensure!(!matches!(self.list.item(index), Ok(Some(_))), "element {index} of the array is written twice");
-                self.list.set(index, item, self.grows)?;
-            }
-        }
-        Ok(vec![flow()])
-    }
-}
-
-/// The value that orders an array's ops. It means nothing.
-fn flow() -> Tensor {
-    Tensor::scalar(0f32)
-}
-
-fn on_array(name: &str, attrs: &Attrs, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    if name == "StackV2" {
-        return Ok(vec![Array::handle(TensorList::new(attrs.get("elem_type")?, UNKNOWN), true, false)]);
-    }
-    if name == "TensorArrayV3" {
-        let mut list = TensorList::new(attrs.get("dtype")?, attrs.get("element_shape")?);
-        list.resize(inputs[0].item()?)?;
-        return Ok(vec![Array::handle(list, attrs.get("dynamic_size")?, false), flow()]);
-    }
-    let array = inputs[0]
-        .object::<Mutex<Array>>()
-        .ok_or_else(|| error!(InvalidArgument, "expected an array's handle but got {:?}", inputs[0]))?;
-    let array = &mut *array.lock();
-    let length = array.list.length() as i64;
-    let dtype = ["dtype", "elem_type"].into_iter().find_map(|name| attrs.get(name).ok()).unwrap_or(array.list.dtype);
-    ensure!(dtype == array.list.dtype, "the array holds {}, not {dtype}", array.list.dtype);
-    Ok(match name.trim_start_matches("TensorArray") {
-        "WriteV3" => array.write(vec![(inputs[1].item()?, inputs[2].clone())])?,
-        "ScatterV3" => array.write(rows_at(&inputs[1], &inputs[2])?)?,
-        "SplitV3" => array.write(stretches(&inputs[1], &inputs[2])?)?,
-        "ReadV3" => vec![array.list.get(inputs[1].item()?, &UNKNOWN)?],
-        "GatherV3" => vec![array.list.gather(inputs[1].to_vec()?, &attrs.get("element_shape")?)?],
-        "ConcatV3" => array.list.concat(&attrs.get("element_shape_except0")?, |_| None)?.into(),
-        "SizeV3" => vec![(length as i32).into()],
-        "GradV3" => {
-            let source: String = attrs.get("source")?;
-            if !array.gradients.contains_key(&source) {
-                array.gradients.insert(source.clone(), Array::handle(array.list.zeros_like()?, false, true));
-            }
-            vec![array.gradients[&source].clone(), flow()]
-        }
-        "StackPushV2" => array.write(vec![(length, inputs[1].clone())]).map(|_| vec![inputs[1].clone()])?,
-        "StackPopV2" => {
-            let top = array.list.get(length - 1, &UNKNOWN)?;
-            array.list.resize(length - 1).map(|()| vec![top])?
-        }
-        _ => array.list.resize(0).map(|()| Vec::new())?,
-    })
 }

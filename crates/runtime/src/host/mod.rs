@@ -1,5 +1,6 @@
 //! The ops that the runtime runs itself, because it owns what they act on.
 
+mod arrays;
 mod calls;
 mod collectives;
 mod cross_replica;
@@ -9,6 +10,7 @@ mod files;
 mod lists;
 mod replicas;
 mod system;
+mod tables;
 mod variables;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -20,6 +22,7 @@ pub(crate) use self::collectives::Collectives;
 use self::feeds::Feeds;
 pub(crate) use self::replicas::Replica;
 pub(crate) use self::system::System;
+use self::tables::Tables;
 pub(crate) use self::variables::ANONYMOUS;
 use self::variables::Variables;
 use crate::graph::Scope;
@@ -29,12 +32,13 @@ pub(crate) struct Resources {
     /// Its position among the context's devices, which is also its ordinal for infeed and outfeed.
     pub index: usize,
     variables: Variables,
+    tables: Tables,
     feeds: Feeds,
 }
 
 impl Resources {
     pub fn new(index: usize) -> Self {
-        Self { index, variables: Variables::default(), feeds: Feeds::default() }
+        Self { index, variables: Variables::default(), tables: Tables::default(), feeds: Feeds::default() }
     }
 }
 
@@ -64,6 +68,8 @@ pub(crate) fn run(scope: &Scope, instruction: &Instruction, inputs: Vec<Tensor>)
         ("ReadFile" | "WriteFile" | "MatchingFiles" | "SaveV2" | "RestoreV2" | "MergeV2Checkpoints", _) => {
             files::run(scope, name, attrs, &variables::read_references(instruction, inputs)?)
         }
+        (_, Some(own)) if name.contains("HashTable") => Ok(vec![own.tables.handle(name, instruction, &inputs)?]),
+        _ if name.contains("Table") => tables::run(scope, name, attrs, &inputs),
         _ if name.starts_with("Collective") => {
             collectives::run(scope, name, attrs, variables::read_references(instruction, inputs)?)
         }

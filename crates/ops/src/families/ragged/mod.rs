@@ -1,8 +1,11 @@
 //! Ragged tensors: flat values under levels of *splits*, which say where each row of the level below begins.
 
+mod variants;
+
 use std::ops::Range;
 
 use ringstep_tensor::{DType, Result, Shape, Tensor, bail, ensure};
+use ringstep_text::example::longest;
 
 use super::common::{expect_rank, natural, sizes_tensor};
 use super::gather::{ROWS, picked};
@@ -13,49 +16,51 @@ use crate::{Kernel, Lowering};
 const MAX_SPELT_OUT: usize = 1 << 28;
 
 pub(super) fn declare(ops: &mut Registry) {
-    ops.op(
+    variants::declare(ops);
+    ops.declare(
         "RaggedGather(params_nested_splits: PARAMS_RAGGED_RANK*Tsplits, params_dense_values: Tvalues, \
          indices: Tindices) -> (output_nested_splits: OUTPUT_RAGGED_RANK*Tsplits, output_dense_values: Tvalues) \
          {Tvalues: type, Tindices: type, Tsplits: type = int64, PARAMS_RAGGED_RANK: int, OUTPUT_RAGGED_RANK: int}",
-        gather,
+        Kernel::Indexed(gather),
     );
     ops.declare(
         "RaggedRange(starts: T, limits: T, deltas: T) -> (rt_nested_splits: Tsplits, rt_dense_values: T) \
          {T: type = int32, Tsplits: type = int64}",
         Kernel::Host(ranges),
     );
-    ops.op(
+    ops.declare(
         "RaggedTensorToTensor(shape: Tshape, values: T, default_value: T, \
          row_partition_tensors: num_row_partition_tensors*Tindex) -> (result: T) {T: type, Tindex: type, \
          Tshape: type, num_row_partition_tensors: int, row_partition_types: list(string)}",
-        to_dense,
+        Kernel::Indexed(to_dense),
     );
-    ops.op(
+    ops.declare(
         "RaggedTensorToSparse(rt_nested_splits: RAGGED_RANK*Tsplits, rt_dense_values: T) -> (sparse_indices: int64, \
          sparse_values: T, sparse_dense_shape: int64) {RAGGED_RANK: int, T: type, Tsplits: type = int64}",
-        to_sparse,
+        Kernel::Indexed(to_sparse),
     );
 }
 
 /// Starts at 0, and never falls.
-struct Splits(Vec<usize>);
+pub(super) struct Splits(pub Vec<usize>);
 
 impl Splits {
-    fn input(cx: &mut Lowering, index: usize) -> Result<Self> {
+    pub fn input(cx: &mut Lowering, index: usize) -> Result<Self> {
         expect_rank(cx.input(index)?, 1, "the splits")?;
         let splits = cx.ints(index)?;
         ensure!(splits.first() == Some(&0) && splits.is_sorted(), "the splits must start at 0 and be sorted");
         Self::of_lengths(splits.windows(2).map(|pair| (pair[1] - pair[0]) as usize))
     }
 
-    fn of_lengths(lengths: impl IntoIterator<Item = usize>) -> Result<Self> {
-        let mut splits = vec![0usize];
-        lengths.into_iter().for_each(|length| splits.push(splits[splits.len() - 1].saturating_add(length)));
+    pub fn of_lengths(lengths: impl IntoIterator<Item = usize>) -> Result<Self> {
+        let (lengths, mut splits) = (lengths.into_iter(), vec![0usize]);
+        ensure!(lengths.size_hint().0 <= MAX_SPELT_OUT, "there are more than {MAX_SPELT_OUT} rows");
+        lengths.for_each(|length| splits.push(splits[splits.len() - 1].saturating_add(length)));
         ensure!(splits[splits.len() - 1] <= MAX_SPELT_OUT, "the rows hold more than {MAX_SPELT_OUT} values");
         Ok(Self(splits))
     }
 
-    fn of_row_ids(ids: &[i64], rows: usize) -> Result<Self> {
+    pub fn of_row_ids(ids: &[i64], rows: usize) -> Result<Self> {
         ensure!(
             ids.is_sorted() && ids.iter().all(|id| (0..rows as i64).contains(id)),
             "the row ids must be sorted and below {rows}"
@@ -64,7 +69,7 @@ impl Splits {
         Ok(Self((0..=rows as i64).map(|row| ids.partition_point(|&id| id < row)).collect()))
     }
 
-    fn rows(&self) -> impl ExactSizeIterator<Item = Range<usize>> {
+    pub fn rows(&self) -> impl ExactSizeIterator<Item = Range<usize>> {
         self.0.windows(2).map(|pair| pair[0]..pair[1])
     }
 
@@ -72,11 +77,19 @@ impl Splits {
         self.0[self.0.len() - 1]
     }
 
-    fn longest(&self) -> usize {
-        self.rows().map(|row| row.len()).max().unwrap_or(0)
+    pub fn check_total(&self, below: usize) -> Result<()> {
+        ensure!(self.total() == below, "splits that end at {} do not fit {below} rows", self.total());
+        Ok(())
     }
 
-    fn output(&self, cx: &mut Lowering) -> Result<()> {
+    /// A level whose rows are alike for each axis after the first.
+    pub fn uniform(shape: &[usize]) -> Result<Vec<Self>> {
+        (1..shape.len())
+            .map(|axis| Self::of_lengths(std::iter::repeat_n(shape[axis], shape[..axis].iter().product())))
+            .collect()
+    }
+
+    pub fn output(&self, cx: &mut Lowering) -> Result<()> {
         cx.output_constant(sizes_tensor(&self.0, cx.attr("Tsplits")?)?)
     }
 }
@@ -84,10 +97,26 @@ impl Splits {
 fn check_nesting(levels: &[Splits], values: usize) -> Result<()> {
     ensure!(!levels.is_empty(), "it needs at least one level of splits");
     let below = levels[1..].iter().map(|level| level.rows().len()).chain([values]);
-    for (level, below) in levels.iter().zip(below) {
-        ensure!(level.total() == below, "splits that end at {} do not fit {below} rows", level.total());
+    levels.iter().zip(below).try_for_each(|(level, below)| level.check_total(below))
+}
+
+/// The indices and the shape of the sparse tensor that has a value wherever these levels of splits do.
+pub(super) fn as_coordinates(levels: &[&[usize]]) -> Result<[Tensor; 2]> {
+    let (rank, innermost) = (levels.len() + 1, levels[levels.len() - 1]);
+    let mut indices = Tensor::zeros(DType::I64, [innermost[innermost.len() - 1], rank])?;
+    let mut rows = vec![0; levels.len()];
+    for (value, place) in indices.values_mut::<i64>()?.chunks_exact_mut(rank).enumerate() {
+        let mut child = value;
+        for (depth, (level, row)) in levels.iter().zip(&mut rows).enumerate().rev() {
+            while level[*row + 1] <= child {
+                *row += 1;
+            }
+            (place[depth + 1], child) = ((child - level[*row]) as i64, *row);
+        }
+        place[0] = child as i64;
     }
-    Ok(())
+    let sizes = [levels[0].len() - 1].into_iter().chain(levels.iter().map(|level| longest(level)));
+    Ok([indices, sizes_tensor(&Vec::from_iter(sizes), DType::I64)?])
 }
 
 /// The first `count` inputs, which the values follow.
@@ -105,10 +134,7 @@ fn gather(cx: &mut Lowering) -> Result<()> {
         ensure!((0..limit as i64).contains(&index), "the index {index} is out of range: it must be in [0, {limit})");
         rows.push(index as usize);
     }
-    // Each further axis of the indices becomes a level whose rows are alike.
-    for axis in 1..shape.rank() {
-        Splits::of_lengths(std::iter::repeat_n(shape[axis], shape[..axis].iter().product()))?.output(cx)?;
-    }
+    Splits::uniform(&shape)?.iter().try_for_each(|level| level.output(cx))?;
     for (depth, Splits(level)) in levels.iter().enumerate() {
         let splits = Splits::of_lengths(rows.iter().map(|&row| level[row + 1] - level[row]))?;
         if depth + shape.rank() > 0 {
@@ -162,7 +188,7 @@ fn to_dense(cx: &mut Lowering) -> Result<()> {
     let ([wanted, values, default], levels) = (cx.inputs()?, partitions(cx)?);
     let (outer, inner) = (levels.len() + 1, values.shape()[1..].to_vec());
     let mut sizes = vec![levels[0].rows().len()];
-    sizes.extend(levels.iter().map(Splits::longest).chain(inner.iter().copied()));
+    sizes.extend(levels.iter().map(|level| longest(&level.0)).chain(inner.iter().copied()));
     if wanted.rank() > 0 {
         let wanted = cx.ints(0)?;
         let fits = |(&wanted, &size): (&i64, &usize)| wanted == -1 || wanted == size as i64;
@@ -190,17 +216,15 @@ fn to_dense(cx: &mut Lowering) -> Result<()> {
 
 fn to_sparse(cx: &mut Lowering) -> Result<()> {
     let depth = cx.attr("RAGGED_RANK")?;
-    let (levels, values) = (levels(cx, depth)?, cx.input(depth)?);
-    let mut sizes = vec![levels[0].rows().len()];
-    let mut places = Vec::from_iter((0..sizes[0]).map(|row| vec![row]));
-    let mut descend = |width, length: &dyn Fn(usize) -> usize| {
-        let children = |(row, place): (usize, Vec<usize>)| (0..length(row)).map(move |at| [&place[..], &[at]].concat());
-        places = std::mem::take(&mut places).into_iter().enumerate().flat_map(children).collect();
-        sizes.push(width);
-    };
-    levels.iter().for_each(|level| descend(level.longest(), &|row| level.0[row + 1] - level.0[row]));
-    values.shape()[1..].iter().for_each(|&size| descend(size, &|_| size));
-    cx.output_constant(sizes_tensor(&places.concat(), DType::I64)?.reshape([places.len(), sizes.len()])?)?;
+    let (mut levels, values) = (levels(cx, depth)?, cx.input(depth)?);
+    levels.extend(Splits::uniform(&values.shape())?);
+    let [indices, mut shape] = as_coordinates(&Vec::from_iter(levels.iter().map(|level| &level.0[..])))?;
+    // The dense axes keep their sizes even if there are no values.
+    shape.values_mut::<i64>()?[depth + 1..]
+        .iter_mut()
+        .zip(&values.shape()[1..])
+        .for_each(|(to, &size)| *to = size as i64);
+    cx.output_constant(indices)?;
     cx.output(values.reshape([values.count()])?)?;
-    cx.output_constant(sizes_tensor(&sizes, DType::I64)?)
+    cx.output_constant(shape)
 }
