@@ -10,6 +10,7 @@ mod member;
 mod progress;
 mod run;
 mod train;
+mod worker;
 
 use std::process::ExitCode;
 
@@ -24,6 +25,7 @@ enum Command {
     Evaluate(evaluate::Evaluate),
     Train(train::Train),
     Launch(launch::Launch),
+    Worker(worker::Worker),
     Bench(bench::Bench),
 }
 
@@ -34,6 +36,7 @@ fn main() -> ExitCode {
         Command::Evaluate(command) => member::take_part(|| command.execute()),
         Command::Train(command) => member::take_part(|| command.execute()),
         Command::Launch(command) => command.execute(),
+        Command::Worker(command) => command.execute(),
         Command::Bench(command) => member::take_part(|| command.execute()),
     };
     match outcome {

@@ -19,6 +19,7 @@ mod registry;
 pub mod replicate;
 mod segments;
 mod streams;
+pub mod tasks;
 mod trace;
 mod typed;
 mod unsupported;

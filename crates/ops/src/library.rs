@@ -58,6 +58,12 @@ impl Library {
         self.functions.read().get(name).cloned()
     }
 
+    /// A number that grows whenever a function or a gradient is new.
+    pub fn revision(&self) -> usize {
+        let functions = self.functions.read().len();
+        functions + self.gradients.read().len() + self.custom_gradients.read().len()
+    }
+
     fn get(&self, name: &str) -> Result<Arc<FunctionDef>> {
         self.find(name).ok_or_else(|| error!(InvalidArgument, "there is no function named {name}"))
     }

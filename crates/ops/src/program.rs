@@ -27,18 +27,20 @@ pub(crate) enum Operation {
 pub struct Site {
     /// Where it came from, as messages put it.
     pub origin: Arc<str>,
-    /// The device that it asks for. That only matters to what a device owns: variables, queues, collectives.
+    /// The device that it asks for. Within a task, that only matters to variables, queues and collectives.
     pub device: Option<Arc<DeviceName>>,
     /// Its control inputs: slots that must have been defined before it runs.
     pub after: SmallVec<[Slot; 2]>,
     /// Whether it may wait for another thread or process.
     pub may_wait: bool,
+    /// Whether the runtime must run it although it could be compiled, because it reaches other tasks.
+    pub is_apart: bool,
 }
 
 impl Site {
     /// A site with no device and no control inputs.
     pub fn named(origin: &str) -> Self {
-        Self { origin: origin.into(), device: None, after: SmallVec::new(), may_wait: false }
+        Self { origin: origin.into(), device: None, after: SmallVec::new(), may_wait: false, is_apart: false }
     }
 }
 
@@ -80,7 +82,7 @@ impl Instruction {
     }
 
     pub(crate) fn kernel(&self) -> Option<Kernel> {
-        self.op().map(|op| op.kernel)
+        self.op().map(|op| if self.site.is_apart { Kernel::Waiting } else { op.kernel })
     }
 }
 
@@ -209,7 +211,7 @@ impl Program {
     }
 
     /// Appends an instruction, giving it fresh slots for outputs of these dtypes and for its completion.
-    fn push(&mut self, mut instruction: Instruction, outputs: &[DType]) -> Result<&Instruction> {
+    pub(crate) fn push(&mut self, mut instruction: Instruction, outputs: &[DType]) -> Result<&Instruction> {
         if self.instructions.len() >= MAX_INSTRUCTIONS {
             bail!(ResourceExhausted, "the graph has more than {MAX_INSTRUCTIONS} nodes once its calls are inlined");
         }

@@ -33,6 +33,7 @@ mod output;
 mod profile;
 mod train;
 
+pub use ringstep_cluster::{Cluster, Secret, Worker, WorkerOptions};
 pub use ringstep_data::{OutputFormat, write as write_arrays, write_to as write_arrays_to};
 pub use ringstep_format::{Access, proto};
 pub use ringstep_ops::replicate::{Replicated, Replication};

@@ -16,6 +16,7 @@ use crate::device::{Identity, Kind};
 use crate::eager::{Executors, Kernels};
 use crate::graph::{Budget, Runner};
 use crate::host::{Collectives, System};
+use crate::remote::Roster;
 use crate::{CustomDevice, Device};
 
 /// What a [`Context`] is made with.
@@ -42,6 +43,8 @@ pub struct ContextOptions {
     /// All must have the same functions, variables and data, and make the same calls in the same order. Each gets
     /// every result in full, and by default an equal part of the cores.
     pub join_launch: bool,
+    /// The job, replica and task in the names of its own devices; by default `/job:localhost/replica:0/task:0`.
+    pub task: DeviceName,
 }
 
 /// Devices, functions and a budget of threads. A clone is another handle to the same ones.
@@ -58,6 +61,7 @@ pub(crate) struct Shared {
     pub kernels: Kernels,
     pub system: System,
     pub collectives: Collectives,
+    pub roster: Roster,
     pub queue_timeout: Option<Duration>,
     pub grants: RwLock<Grants>,
     runners: RwLock<FxHashMap<FunctionRef, Arc<Runner>>>,
@@ -75,7 +79,7 @@ impl Context {
     pub fn new(options: &ContextOptions) -> Result<Self> {
         let count = options.cpu_devices.unwrap_or(1);
         ensure!((1..=MAX_DEVICES).contains(&count), "the number of CPU devices must be from 1 to {MAX_DEVICES}");
-        let system = System::new(count);
+        let system = System::new(&options.task, count);
         let context = Self(Arc::new(Shared {
             library: Library::default(),
             budget: Budget::new(options)?,
@@ -84,6 +88,7 @@ impl Context {
             kernels: Kernels::default(),
             system,
             collectives: Collectives::new(options)?,
+            roster: Roster::default(),
             queue_timeout: options.queue_timeout,
             grants: RwLock::default(),
             runners: RwLock::default(),
@@ -139,13 +144,18 @@ impl Context {
             Some(kind @ ("GPU" | "TPU" | "SYCL")) => {
                 error!(NotFound, "there is no device {name}: {kind} devices are not supported")
             }
+            _ if !name.same_task(self.0.cpus[0].parsed_name()) => {
+                error!(NotFound, "there is no device {name} in this context's cluster")
+            }
             _ => error!(NotFound, "there is no device {name}; this context has CPU:0 to CPU:{}", self.0.cpus.len() - 1),
         })
     }
 
     pub(crate) fn find_device(&self, name: &DeviceName) -> Option<Device> {
         let cpu = name.id.and_then(|id| self.0.cpus.get(id as usize)).filter(|cpu| cpu.parsed_name() == name);
-        cpu.cloned().or_else(|| self.0.custom_devices.lock().get(name)?.upgrade().map(Device))
+        cpu.cloned()
+            .or_else(|| self.0.roster.find(name))
+            .or_else(|| self.0.custom_devices.lock().get(name)?.upgrade().map(Device))
     }
 
     /// Gives a custom device a full name, such as `/job:localhost/replica:0/task:0/device:CUSTOM:0`.
@@ -161,7 +171,7 @@ impl Context {
         if devices.len() == devices.capacity() {
             devices.retain(|_, device| device.strong_count() > 0);
         }
-        let is_cpu = self.0.cpus.iter().any(|cpu| *cpu.parsed_name() == name);
+        let is_cpu = self.0.cpus.iter().any(|cpu| *cpu.parsed_name() == name) || self.0.roster.find(&name).is_some();
         if is_cpu || devices.get(&name).is_some_and(|device| device.strong_count() > 0) {
             bail!(AlreadyExists, "there already is a device named {name}");
         }

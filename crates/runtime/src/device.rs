@@ -1,4 +1,4 @@
-//! Devices: the logical CPUs of a context, and the traits for devices of one's own.
+//! Devices: the logical CPUs of a context and of its cluster, and the traits for devices of one's own.
 
 use std::any::Any;
 use std::fmt;
@@ -7,6 +7,7 @@ use std::sync::Arc;
 use ringstep_tensor::{DeviceName, PartialShape, Result};
 
 use crate::host::Resources;
+use crate::remote::RemoteTask;
 use crate::{Context, Op, Outputs, TensorHandle};
 
 /// A place where ops run and tensors live. A clone is the same device.
@@ -21,6 +22,7 @@ pub(crate) struct Identity {
 
 pub(crate) enum Kind {
     Local(Resources),
+    Remote(Arc<dyn RemoteTask>),
     Custom(Box<dyn CustomDevice>),
 }
 
@@ -42,6 +44,17 @@ impl Device {
     /// The implementation of a custom device.
     pub fn custom(&self) -> Option<&dyn CustomDevice> {
         if let Kind::Custom(device) = &self.0.kind { Some(&**device) } else { None }
+    }
+
+    /// Whether it belongs to another task of the cluster.
+    #[inline]
+    pub fn is_remote(&self) -> bool {
+        self.task().is_some()
+    }
+
+    #[inline]
+    pub(crate) fn task(&self) -> Option<&dyn RemoteTask> {
+        if let Kind::Remote(task) = &self.0.kind { Some(&**task) } else { None }
     }
 
     /// What a device of this process owns.

@@ -11,6 +11,7 @@ mod graph;
 mod host;
 mod monitor;
 mod queue;
+pub mod remote;
 mod session;
 mod teams;
 

@@ -4,9 +4,10 @@ use std::any::Any;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use ringstep_ops::Variable;
-use ringstep_tensor::{DType, Element, PartialShape, Result, Tensor, bail};
+use ringstep_ops::{Attrs, Variable};
+use ringstep_tensor::{DType, Element, PartialShape, Result, Tensor, bail, error};
 
+use crate::remote::{PASS, RemoteOp, RemoteTensor, dtype_of, fetch_values, is_small};
 use crate::{Context, CustomTensor, Device};
 
 /// Elements that a summary shows.
@@ -32,15 +33,23 @@ enum Cell {
 }
 
 enum Content {
-    /// With the device that owns it, if it is a resource of another one.
+    /// A value or a [`RemoteTensor`], with the device that owns it if it is a resource of another one.
     Local(Tensor, Option<Device>),
     Custom(Box<dyn CustomTensor>),
 }
 
 impl Content {
     fn local(context: &Context, device: &Device, tensor: Tensor) -> Self {
-        let owner = tensor.object::<Variable>().and_then(|variable| context.cpus().get(variable.device()));
-        Self::Local(tensor, owner.filter(|&owner| owner != device).cloned())
+        if tensor.dtype() != DType::Resource {
+            return Self::Local(tensor, None);
+        }
+        let owner = match (RemoteTensor::of(&tensor), tensor.object::<Variable>()) {
+            (Some(remote), _) => Some(&remote.device),
+            (_, Some(variable)) => context.cpus().get(variable.device()),
+            _ => context.cpus().first().filter(|_| device.is_remote()),
+        };
+        let owner = owner.filter(|&owner| owner != device).cloned();
+        Self::Local(tensor, owner)
     }
 }
 
@@ -56,10 +65,23 @@ impl Context {
             _ if tensor.device() == target => Ok(tensor.clone()),
             (_, Some(custom)) => custom.copy_on(target, self, tensor),
             (Some(custom), None) => self.copy(&custom.copy_off(tensor.device(), tensor)?, target),
-            (None, None) if tensor.is_ready() => Ok(TensorHandle::local(self, target, tensor.value()?)),
+            (None, None) if tensor.is_ready() => {
+                Ok(TensorHandle::local(self, target, moved(tensor.tensor()?, target)?))
+            }
             (None, None) => self.op("Identity").input(tensor).on(target).run_one(),
         }
     }
+}
+
+/// A tensor as a handle on `target` holds it. A task fetches from another directly, and a resource never moves.
+fn moved(tensor: &Tensor, target: &Device) -> Result<Tensor> {
+    let tensors = vec![tensor.clone()];
+    let mut moved = if target.is_remote() && dtype_of(tensor) != DType::Resource && !is_small(tensor) {
+        RemoteOp { fetched: 0, ..RemoteOp::new(PASS, &Attrs::default(), &tensors) }.run_on(target)?
+    } else {
+        fetch_values(tensors, None)?
+    };
+    moved.pop().ok_or_else(|| error!(Internal, "{target} returned no tensor"))
 }
 
 impl TensorHandle {
@@ -68,7 +90,7 @@ impl TensorHandle {
     }
 
     pub(crate) fn local(context: &Context, device: &Device, tensor: Tensor) -> Self {
-        Self::new(tensor.dtype(), device, Cell::Ready(Content::local(context, device, tensor)))
+        Self::new(dtype_of(&tensor), device, Cell::Ready(Content::local(context, device, tensor)))
     }
 
     pub(crate) fn pending(dtype: DType, device: &Device) -> Self {
@@ -131,7 +153,9 @@ impl TensorHandle {
     /// The shape. On a parallel device, a size in which the components differ is unknown.
     pub fn shape(&self) -> Result<PartialShape> {
         match self.content()? {
-            Content::Local(tensor, _) => Ok(tensor.shape().into()),
+            Content::Local(tensor, _) => {
+                Ok(RemoteTensor::of(tensor).map_or(tensor.shape(), |remote| &remote.shape).into())
+            }
             Content::Custom(content) => content.shape(),
         }
     }
@@ -143,10 +167,11 @@ impl TensorHandle {
         }
     }
 
-    /// The value, which is first copied off a custom device.
+    /// The value, which is first copied off a custom device, or fetched from another task.
     pub fn value(&self) -> Result<Tensor> {
         match self.device().custom() {
             Some(custom) => custom.copy_off(self.device(), self)?.value(),
+            None if self.device().is_remote() => Ok(fetch_values(vec![self.tensor()?.clone()], None)?.remove(0)),
             None => self.tensor().cloned(),
         }
     }
@@ -159,6 +184,7 @@ impl TensorHandle {
     /// How many elements an op on it has to touch, if that is known without waiting.
     pub(crate) fn cost(&self) -> Option<usize> {
         match self.is_ready().then(|| self.content())?.ok()? {
+            Content::Local(tensor, _) if RemoteTensor::of(tensor).is_some() => None,
             Content::Local(tensor, _) => {
                 Some(tensor.object::<Variable>().and_then(Variable::ty).map_or(tensor.count(), |ty| ty.count()))
             }
@@ -169,7 +195,7 @@ impl TensorHandle {
     /// A short text for the value, such as `[1, 2]` or `{"CPU:0": 1, "CPU:1": 2}`.
     pub fn summary(&self) -> Result<String> {
         match self.content()? {
-            Content::Local(tensor, _) => Ok(tensor.summary(SHOWN)),
+            Content::Local(..) => Ok(self.value()?.summary(SHOWN)),
             Content::Custom(content) => content.summary(),
         }
     }
@@ -178,7 +204,7 @@ impl TensorHandle {
 /// Never waits.
 impl fmt::Debug for TensorHandle {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let is_known = self.is_ready() && (self.device().custom().is_none() || self.cost().is_some());
+        let is_known = self.is_ready() && (self.device().resources().is_some() || self.cost().is_some());
         let value = if is_known { self.summary().unwrap_or_else(|error| format!("<{error}>")) } else { "...".into() };
         write!(f, "{} {value} on {}", self.dtype(), self.device())
     }

@@ -10,7 +10,7 @@ mod variable;
 pub use self::executor::Executor;
 pub(crate) use self::executor::Executors;
 pub use self::handle::TensorHandle;
-pub(crate) use self::kernel::Kernels;
+pub(crate) use self::kernel::{Kernel, Kernels};
 pub use self::op::{Op, Outputs};
 pub use self::parallel::ParallelDevice;
 pub use self::variable::ResourceVariable;

@@ -7,7 +7,7 @@ use ringstep_tensor::{DType, Error, Result, Tensor, bail, ensure};
 use ringstep_threads::Sequence;
 use smallvec::SmallVec;
 
-use super::kernel::Kernel;
+use super::kernel::{Kernel, is_call};
 use super::parallel::PACK;
 use crate::graph::Scope;
 use crate::{Cancellation, Context, Device, TensorHandle, host};
@@ -150,13 +150,16 @@ impl<'a> Op<'a> {
             queue.filter(|_| first_resource.is_some()).map_or(Ok(()), Sequence::wait)?;
             custom.execute(device, self)?
         } else if self.inputs.iter().any(|input| input.device().custom().is_some()) {
-            let copies =
-                self.inputs.iter().map(|input| self.context.copy(input, device)).collect::<Result<Vec<_>>>()?;
+            let copy_off = |&input: &&TensorHandle| match input.device().custom() {
+                Some(custom) => custom.copy_off(input.device(), input),
+                None => Ok(input.clone()),
+            };
+            let copies = self.inputs.iter().map(copy_off).collect::<Result<Vec<_>>>()?;
             self.with_inputs(&copies).on(device).run_on(queue)?
         } else if let Some(queue) = queue {
             self.submit(queue, device)?
         } else {
-            self.run_locally(device)?
+            self.run_at_once(device)?
         };
         if outputs.len() > self.max_outputs {
             bail!(Internal, "{} has {} results, but there is room for {}", self.name, outputs.len(), self.max_outputs);
@@ -164,15 +167,18 @@ impl<'a> Op<'a> {
         Ok(outputs)
     }
 
-    fn run_locally(&self, device: &Device) -> Result<Outputs> {
+    fn run_at_once(&self, device: &Device) -> Result<Outputs> {
         let (kernel, inputs, mut outputs) = (Kernel::of(self)?, values(self.inputs.iter().copied())?, Outputs::new());
-        let scope =
-            Scope { device, cancellation: self.cancellation, is_aliased: self.is_aliased, ..Scope::of(self.context) };
+        let scope = Scope { cancellation: self.cancellation, is_aliased: self.is_aliased, ..Scope::of(self.context) };
         let mut deliver = |tensor| outputs.push(TensorHandle::local(self.context, device, tensor));
+        if device.is_remote() || self.inputs.iter().any(|input| input.device().is_remote()) {
+            kernel.call_on(&scope, device, &inputs)?.into_iter().for_each(deliver);
+            return Ok(outputs);
+        }
         scope.check_cancellation()?;
         match kernel.runner.shortcut(&inputs) {
             Some(result) => deliver(result?),
-            None => kernel.runner.call_with(&scope, inputs.iter().copied(), deliver)?,
+            None => kernel.runner.call_with(&Scope { device, ..scope }, inputs.iter().copied(), deliver)?,
         }
         Ok(outputs)
     }
@@ -189,9 +195,17 @@ impl<'a> Op<'a> {
             (None, Some(custom), _) => {
                 bail!(Internal, "{} has an input on {custom}, and so must be placed explicitly", self.name)
             }
-            // A handle that is still pending was made by an op that ran where its variable is.
-            (_, _, Some(resource)) if !resource.is_ready() => Ok(resource.device()),
-            (_, _, Some(resource)) => resource.backing_device(),
+            (wanted, _, Some(resource)) => {
+                // A handle that is still pending was made by an op that ran where its variable is.
+                let home = if resource.is_ready() { resource.backing_device()? } else { resource.device() };
+                // A function can use the variables of other tasks, so they do not draw it from the task it asks for.
+                let wanted = wanted.or_else(|| (self.name == "RemoteCall").then(|| &self.context.cpus()[0]));
+                let stays = |wanted: &&Device| {
+                    let is_elsewhere = (wanted.is_remote() || home.is_remote()) && home.custom().is_none();
+                    is_elsewhere && !wanted.parsed_name().same_task(home.parsed_name()) && is_call(self.name)
+                };
+                Ok(wanted.filter(stays).unwrap_or(home))
+            }
             (device, ..) => Ok(device.unwrap_or(&self.context.cpus()[0])),
         }
     }
@@ -205,10 +219,8 @@ impl<'a> Op<'a> {
         queue.submit(Box::new(move |permission, report| {
             let outcome = host::catching(|| {
                 let cancellation = Cancellation::under(own.iter().chain([permission.map_err(Error::clone)?]));
-                let scope = Scope { device: &device, cancellation: Some(&cancellation), ..Scope::of(&context) };
-                let mut results = Vec::new();
-                kernel.runner.call_with(&scope, values(&inputs)?.into_iter(), |tensor| results.push(tensor))?;
-                Ok(results)
+                let scope = Scope { cancellation: Some(&cancellation), ..Scope::of(&context) };
+                kernel.call_on(&scope, &device, &values(&inputs)?)
             });
             // Dropped first, so that whoever is woken does not find a variable's buffer still shared.
             drop(inputs);

@@ -30,7 +30,7 @@ pub struct ParallelDevice {
 }
 
 impl ParallelDevice {
-    /// A parallel device with a fresh name. Components may repeat, and may be parallel devices themselves.
+    /// A parallel device with a fresh name. Components may repeat, be remote, or be parallel devices themselves.
     pub fn new(context: &Context, components: &[impl AsRef<str>]) -> Result<Self> {
         Self::register(context, &context.unused_custom_name().to_string(), components)
     }
@@ -43,7 +43,8 @@ impl ParallelDevice {
         ensure!(components.len() <= MAX_COMPONENTS, "a parallel device has at most {MAX_COMPONENTS} components");
         let components: Arc<[_]> =
             components.iter().map(|name| context.device(name.as_ref())).collect::<Result<_>>()?;
-        let is_prompt = components.iter().all(|component| component.custom().is_none_or(CustomDevice::is_prompt));
+        let is_prompt = |device: &Device| !device.is_remote() && device.custom().is_none_or(CustomDevice::is_prompt);
+        let is_prompt = components.iter().all(is_prompt);
         let (leaves, is_aliased) = leaves_of(&components);
         let (ids, teams) = Default::default();
         let parallel = Parallel { components: components.clone(), is_prompt, leaves, is_aliased, ids, teams };

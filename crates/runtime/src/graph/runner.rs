@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use super::plan::{Frame, Plan};
 use super::shortcut::Shortcut;
 use super::{PlanReport, Scope, dataflow};
+use crate::remote::Spreads;
 use crate::{host, timeline};
 
 /// Plans kept for one position of a program. The oldest makes room for a new one.
@@ -32,6 +33,8 @@ pub(crate) struct Runner {
     /// By the position that they start at, newest last.
     plans: RwLock<FxHashMap<usize, Vec<Arc<Entry>>>>,
     shortcuts: RwLock<Vec<Shortcut>>,
+    /// `None` if the program is such a form itself.
+    spreads: Option<Spreads>,
     #[allow(clippy::vec_box, reason = "a frame moves in and out at every call")]
     idle_frames: Mutex<Vec<Box<Frame>>>,
 }
@@ -43,8 +46,14 @@ impl Runner {
             replicas,
             plans: RwLock::default(),
             shortcuts: RwLock::default(),
+            spreads: Some(Spreads::default()),
             idle_frames: Mutex::default(),
         }
+    }
+
+    /// The runner of a program whose parts on other tasks have been replaced by calls.
+    pub fn of_spread(program: Arc<Program>, replicas: Option<usize>) -> Self {
+        Self { spreads: None, ..Self::new(program, replicas) }
     }
 
     pub fn call(&self, scope: &Scope, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
@@ -107,6 +116,14 @@ impl Runner {
     }
 
     fn run(&self, scope: &Scope, frame: &mut Frame) -> Result<()> {
+        let inputs = &frame.slots[..self.program.input_dtypes().len()];
+        if let Some(spreads) = &self.spreads
+            && let Some(spread) = spreads.find(scope, &self.program, self.replicas, inputs)?
+        {
+            let outputs = spread.call(scope, &Vec::from_iter(inputs.iter().flatten().cloned()))?;
+            self.program.outputs().iter().zip(outputs).for_each(|(&slot, output)| frame.fill(slot, output));
+            return Ok(());
+        }
         if !self.runs_in_order(scope) {
             return dataflow::run(self, scope, frame);
         }

@@ -3,6 +3,7 @@
 use ringstep_collective::{Call, Group, Reduction};
 use ringstep_tensor::{Result, Shape, Tensor, ensure};
 
+#[derive(Debug)]
 pub(super) enum Exchange {
     Reduce(Reduction),
     ReduceScatter(Reduction),

@@ -18,7 +18,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use ringstep_ops::{Instruction, OpDef};
 use ringstep_tensor::{Context, Result, Tensor, bail, error};
 
-pub(crate) use self::collectives::Collectives;
+pub(crate) use self::collectives::{Collectives, serve as serve_collective};
 use self::feeds::Feeds;
 pub(crate) use self::replicas::Replica;
 pub(crate) use self::system::System;

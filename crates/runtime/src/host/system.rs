@@ -11,6 +11,8 @@ use crate::teams::Teams;
 use crate::{Cancellation, Device};
 
 pub(crate) struct System {
+    /// The name of the first device.
+    first: DeviceName,
     devices: RwLock<Vec<Device>>,
     /// What the next shutdown cancels.
     running: Mutex<Cancellation>,
@@ -18,8 +20,9 @@ pub(crate) struct System {
 }
 
 impl System {
-    pub fn new(cpus: usize) -> Self {
-        let system = Self { devices: RwLock::default(), running: Mutex::default(), teams: Teams::default() };
+    pub fn new(task: &DeviceName, cpus: usize) -> Self {
+        let first = DeviceName { kind: None, id: None, ..task.clone() }.or(&DeviceName::on_localhost("CPU", 0));
+        let system = Self { first, devices: RwLock::default(), running: Mutex::default(), teams: Teams::default() };
         system.reserve(cpus);
         system
     }
@@ -28,8 +31,8 @@ impl System {
     pub fn reserve(&self, count: usize) {
         let mut devices = self.devices.write();
         for index in devices.len()..count {
-            devices
-                .push(Device::new(DeviceName::on_localhost("CPU", index as u32), Kind::Local(Resources::new(index))));
+            let name = DeviceName { id: Some(index as u32), ..self.first.clone() };
+            devices.push(Device::new(name, Kind::Local(Resources::new(index))));
         }
     }
 

@@ -1,19 +1,25 @@
 //! The collective ops: reading each version's arguments, meeting the other members, and exchanging.
 
+mod direct;
 mod meetings;
 mod recent;
+mod visits;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringstep_collective::{Call, Finish, Merge, Reduction, Subdivisions};
+use ringstep_collective::{Finish, Merge, Reduction, Subdivisions};
 use ringstep_ops::Attrs;
 use ringstep_tensor::{PartialShape, Result, Shape, Tensor, bail, ensure, error};
 
+use self::direct::Seating;
 pub(crate) use self::meetings::Collectives;
-use self::meetings::{Party, Request};
-use super::exchange::{Exchange, rearranged};
+use self::meetings::Request;
+use self::visits::Visit;
+use super::exchange::Exchange;
 use crate::graph::Scope;
+
+const INITIALIZE: &str = "CollectiveInitializeCommunicator";
 
 /// What `CollectiveInitializeCommunicator` gives.
 #[derive(Clone, Copy)]
@@ -79,28 +85,10 @@ impl Communicator {
         let group_size = scalar(&inputs[2], "group_size")?;
         ensure!((0..group_size).contains(&rank), "the rank must be at least 0 and below the group size {group_size}");
         let own = Self { group_size, group_key, rank: rank as usize, timeout: timeout(attrs)? };
-        scope
-            .context
-            .0
-            .collectives
-            .meet(scope, &own.request(), &Shape::scalar(), |party, _| by_rank(party).map(drop))?;
+        let (member, request, nothing) = (scope.device.parsed_name(), &own.request(), Tensor::scalar(0));
+        let (dtype, shape) = (nothing.dtype(), &Shape::scalar());
+        Visit { member, op: INITIALIZE, attrs, request, dtype, shape }.pay(scope, nothing)?;
         Ok(Tensor::resource(Arc::new(own)))
-    }
-}
-
-/// For each rank that a communicator was given, the default rank of its device.
-fn by_rank(party: &Party) -> Result<Vec<usize>> {
-    let mut order: Vec<_> = (0..party.members.len()).collect();
-    order.sort_by_key(|&member| party.members[member].rank);
-    let is_complete = order.iter().enumerate().all(|(rank, &member)| party.members[member].rank == Some(rank));
-    ensure!(is_complete, "two members of the group have the same rank");
-    Ok(order)
-}
-
-fn sender(party: &Party) -> Result<usize> {
-    match Vec::from_iter((0..party.members.len()).filter(|&member| party.members[member].is_sender))[..] {
-        [only] => Ok(only),
-        ref senders => bail!(InvalidArgument, "a broadcast needs one sender, but has {}", senders.len()),
     }
 }
 
@@ -122,33 +110,40 @@ fn own_part(name: &str, attrs: &Attrs, mut inputs: Vec<Tensor>) -> Result<Tensor
     }
 }
 
-pub(super) fn run(scope: &Scope, name: &str, attrs: &Attrs, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
-    if name == "CollectiveInitializeCommunicator" {
-        return Ok(vec![Communicator::initialize(scope, attrs, &inputs)?]);
-    }
-    let (request, input) = (request(name, attrs, &inputs)?, own_part(name, attrs, inputs)?);
-    let mut exchange = match name.trim_start_matches("Collective").trim_end_matches(['V', '2', '3']) {
+fn exchange_of(name: &str, attrs: &Attrs) -> Result<Exchange> {
+    Ok(match name.trim_start_matches("Collective").trim_end_matches(['V', '2', '3']) {
         "Reduce" => Exchange::Reduce(reduction(attrs)?),
         "ReduceScatter" => Exchange::ReduceScatter(reduction(attrs)?),
         "Gather" => Exchange::Gather,
         "AllToAll" => Exchange::AllToAll,
         _ => Exchange::Broadcast { root: 0 },
-    };
+    })
+}
+
+pub(super) fn run(scope: &Scope, name: &str, attrs: &Attrs, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
+    if name == INITIALIZE {
+        return Ok(vec![Communicator::initialize(scope, attrs, &inputs)?]);
+    }
+    let (request, input) = (&request(name, attrs, &inputs)?, own_part(name, attrs, inputs)?);
+    let (exchange, dtype, shape) = (exchange_of(name, attrs)?, input.dtype(), &input.shape().clone());
     // What is wrong with this op alone is refused before it can fail the group.
-    exchange.output_shape(&input, request.size()?)?;
-    let shape = input.shape().clone();
-    let output = scope.context.0.collectives.meet(scope, &request, &shape, |party, member| {
-        if let Exchange::Broadcast { root } = &mut exchange {
-            *root = sender(party)?;
-        }
-        // Every member is here, so this ends by itself, and no cancellation may leave the others behind.
-        let call = Call { timeout: request.timeout, ..Call::new(input.dtype(), &shape) };
-        let output = exchange.run(member, input, &call)?;
-        if name != "CollectiveAllToAllV3" {
-            return Ok(output);
-        }
-        let order = by_rank(party)?;
-        rearranged(&output, shape.clone(), order.len(), |rank| order[rank])
-    })?;
-    Ok(vec![output])
+    let output_shape = exchange.output_shape(&input, request.size()?)?;
+    let visit = Visit { member: scope.device.parsed_name(), op: name, attrs, request, dtype, shape };
+    let answer = visit.pay(scope, input)?;
+    if answer.len() == 1 {
+        return Ok(answer);
+    }
+    // The others count on this member now, so it cannot be cancelled.
+    let meet_again = |offer| Seating::from_tensors(visit.pay(&Scope { cancellation: None, ..*scope }, offer)?);
+    let output = Seating::from_tensors(answer)?.exchange(scope.context, &exchange, (dtype, shape), meet_again)?;
+    Ok(vec![output.reshape(output_shape)?])
+}
+
+/// Runs an op that a member on another task has sent, or returns `None` if `name` is no such op.
+pub(crate) fn serve(scope: &Scope, name: &str, attrs: &Attrs, inputs: &[Tensor]) -> Option<Result<Vec<Tensor>>> {
+    match name {
+        visits::MEET => Some(visits::serve(scope, attrs, inputs)),
+        direct::READ => Some(direct::serve_read(attrs, inputs)),
+        _ => None,
+    }
 }
