@@ -98,8 +98,8 @@ fn a_gradient_travels_with_its_function() {
     let (_workers, context) = start::<1>();
     define_squared(&context);
     let sum = body().node("s", "AddV2", &["x", "dy"]);
-    define(&context, sum, "Sum(x: float32, dy: float32) -> (dx: float32)", &["s:z:0"]);
-    context.library().add_gradient("Squared", "Sum").unwrap();
+    define(&context, sum, "Slope(x: float32, dy: float32) -> (dx: float32)", &["s:z:0"]);
+    context.library().add_gradient("Squared", "Slope").unwrap();
     let (one, inputs) = (device(&context, ONE), [3f32, 2.0].map(|input| context.tensor(input)));
     let gradient =
         context.op("SymbolicGradient").attr("f", FunctionRef::named("Squared")).attr("Tout", vec![DType::F32]);

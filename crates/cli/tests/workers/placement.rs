@@ -83,12 +83,12 @@ fn loops_and_conditionals_reach_other_tasks() {
     let all = all.constant("zero", 0).node("loop", "While", &["zero:output:0", "pick:output:0"]);
     let all = all.attr("cond", FunctionRef::named("Below")).attr("body", FunctionRef::named("Step"));
     let all = all.node("read", "ReadVariableOp", &["loop:output:1"]).attr("dtype", DType::F32);
-    define(&context, all, "All(first: bool, v: resource, w: resource) -> (y: float32)", &["read:value:0"]);
+    define(&context, all, "Outer(first: bool, v: resource, w: resource) -> (y: float32)", &["read:value:0"]);
 
     let variable = |home, value: f32| ResourceVariable::new(&context, &device(&context, home), &context.tensor(value));
     let (v, w) = (variable(CLIENT, 1.0).unwrap(), variable(ONE, 2.0).unwrap());
     for (first, expected) in [(true, 61.0), (false, 62.0), (false, 122.0)] {
-        let result = context.op("All").input_list([&context.tensor(first), v.handle(), w.handle()]).run_one();
+        let result = context.op("Outer").input_list([&context.tensor(first), v.handle(), w.handle()]).run_one();
         assert_eq!(result.unwrap().item::<f32>().unwrap(), expected);
     }
 }
