@@ -139,6 +139,8 @@ pub struct Items {
     pub element_dtype: i32,
     #[prost(message, optional, tag = "3")]
     pub element_shape: Option<TensorShapeProto>,
+    #[prost(int64, tag = "4")]
+    pub limit: i64,
 }
 
 /// A tensor that the task of `device` holds under `id`.

@@ -90,6 +90,7 @@ impl Packer<'_> {
         Ok(Items {
             items: (0..list.length() as i64).map(item).collect::<Result<_>>()?,
             element_dtype: list.dtype as i32,
+            limit: list.limit,
             element_shape: Some(TensorShapeProto::from_partial(&list.element_shape)),
         })
     }
@@ -145,9 +146,10 @@ impl Unpacker<'_> {
         Tensor::from_strings(shape, lengths.values()?.iter().map(string).collect::<Result<_>>()?)
     }
 
-    fn list(&self, Items { items, element_dtype, element_shape }: Items) -> Result<Tensor> {
+    fn list(&self, Items { items, element_dtype, element_shape, limit }: Items) -> Result<Tensor> {
         let element_shape = element_shape.ok_or_else(malformed)?.to_partial()?;
         let mut list = TensorList::new(DType::from_number(element_dtype)?, element_shape);
+        list.limit = limit;
         list.resize(items.len() as i64)?;
         for (index, item) in (0..).zip(items).filter(|(_, item)| item.content.is_some()) {
             list.set(index, self.tensor(item)?, false)?;

@@ -3,6 +3,7 @@
 mod all_reduce;
 mod eager;
 mod measure;
+mod remote_call;
 mod report;
 mod train;
 
@@ -29,6 +30,8 @@ enum Suite {
     Eager(eager::Options),
     /// All-reduce between threads, processes and over TCP
     AllReduce(all_reduce::Options),
+    /// A function call on a worker, over gRPC on loopback
+    RemoteCall(remote_call::Options),
 }
 
 pub fn run(project: &Project, options: Options) -> Result<()> {
@@ -40,6 +43,7 @@ pub fn run(project: &Project, options: Options) -> Result<()> {
     match options.suite.unwrap_or(Suite::Train(options.train)) {
         Suite::Train(options) => train::run(project, &options),
         Suite::Eager(options) => eager::run(project, &options),
+        Suite::RemoteCall(options) => remote_call::run(project, &options),
         Suite::AllReduce(options) => all_reduce::run(project, &options),
     }
 }
