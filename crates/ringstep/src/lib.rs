@@ -90,3 +90,7 @@ struct FunctionsManual;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/replicate.md")]
 struct ReplicateManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/workers.md")]
+struct WorkersManual;
