@@ -1,10 +1,14 @@
-"""Times the workloads, written again in PyTorch, with fused Adam and channels last."""
+"""Times the workloads, written again in PyTorch, with fused Adam and channels last.
 
+Under torchrun, the processes share each batch through DistributedDataParallel on Gloo.
+"""
+
+import os
 import time
 from collections.abc import Callable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 
 from bench.timing import argument_parser, load_examples, report_epoch
 
@@ -73,20 +77,29 @@ LAYERS: dict[str, Callable[[], list[nn.Module]]] = {
 
 def main() -> None:
     arguments = argument_parser(__doc__).parse_args()
-    model = nn.Sequential(*LAYERS[arguments.workload]()).to(memory_format=torch.channels_last)
+    model: nn.Module = nn.Sequential(*LAYERS[arguments.workload]()).to(memory_format=torch.channels_last)
+    rank, size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    if size > 1:
+        distributed.init_process_group("gloo")
+        torch.set_num_threads(max(1, len(os.sched_getaffinity(0)) // size))
+        model = nn.parallel.DistributedDataParallel(model, broadcast_buffers=False, gradient_as_bucket_view=True)
     adam = torch.optim.Adam(model.parameters(), fused=True)
 
     x, y = map(torch.from_numpy, load_examples(arguments.data))
     x = x.permute(0, 3, 1, 2) if x.is_floating_point() else x.long()
     # Batches are cut before the clock starts, so no data loader slows PyTorch down.
     batches = list(zip(x.split(arguments.batch_size), y.long().split(arguments.batch_size), strict=True))
+    batches = [(inputs.tensor_split(size)[rank], labels.tensor_split(size)[rank]) for inputs, labels in batches]
     for _ in range(arguments.epochs):
         start = time.perf_counter()
         for inputs, labels in batches:
             adam.zero_grad()
             nn.functional.cross_entropy(model(inputs), labels).backward()
             adam.step()
-        report_epoch(time.perf_counter() - start)
+        if rank == 0:
+            report_epoch(time.perf_counter() - start)
+    if size > 1:
+        distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -66,6 +66,21 @@ class Host:
     def limit_rate(self, megabits):
         self.run(f"tc qdisc replace dev eth0 root tbf rate {megabits}mbit burst 128kb latency 50ms")
 
+    @contextmanager
+    def capture(self, interface, path):
+        """Writes every packet on an interface to `path`, and checks that none was missed."""
+        require_programs("tcpdump")
+        options = ["-i", interface, "-n", "-U", "--immediate-mode", "-B", "262144", "-Z", "root", "-w", "-"]
+        with open(path, "wb") as file, running(self.command("tcpdump", *options), stdout=file) as tcpdump:
+            assert "listening on" in tcpdump.stderr.readline()
+            yield
+            # It drops what it has not yet written.
+            size = -1
+            while size != (size := os.path.getsize(path)):
+                time.sleep(0.3)
+            tcpdump.terminate()
+            assert "\n0 packets dropped" in tcpdump.stderr.read()
+
 
 class Network:
     """`hosts[i]` has the address 10.77.0.(i + 1). Nothing else can be reached from them."""
@@ -89,20 +104,9 @@ class Network:
         """Packets between these hosts vanish. They still reach the others."""
         self.switch.run(*(f"ip link set port{index} type bridge_slave isolated on" for index in indices))
 
-    @contextmanager
     def capture(self, index, path):
-        """Writes every packet to and from this host to `path`, and checks that none was missed."""
-        require_programs("tcpdump")
-        options = ["-i", f"port{index}", "-n", "-U", "--immediate-mode", "-B", "262144", "-Z", "root", "-w", "-"]
-        with open(path, "wb") as file, running(self.switch.command("tcpdump", *options), stdout=file) as tcpdump:
-            assert "listening on" in tcpdump.stderr.readline()
-            yield
-            # It drops what it has not yet written.
-            size = -1
-            while size != (size := os.path.getsize(path)):
-                time.sleep(0.3)
-            tcpdump.terminate()
-            assert "\n0 packets dropped" in tcpdump.stderr.read()
+        """A context that writes every packet to and from this host to `path`."""
+        return self.switch.capture(f"port{index}", path)
 
 
 @contextmanager

@@ -65,7 +65,7 @@ impl Alarm {
 
     /// Takes in the news from the other processes, and returns the group's error.
     pub fn hear(&self) -> Result<()> {
-        let reported = self.lines.lock().iter_mut().find_map(Line::listen);
+        let reported = Line::listen_to_all(&mut self.lines.lock());
         // Passed on, so that whoever sees this process leave has heard why.
         reported.map(|error| self.raise(error));
         self.check()
@@ -78,13 +78,7 @@ impl Alarm {
         if lines.iter().any(|line| line.has_answered) {
             self.speak(&mut lines);
         }
-        // Another thread may have read a line's last words just now.
-        let gone = Vec::from_iter(lines.iter().filter(|line| line.is_closed).map(|line| line.task));
-        drop(lines);
-        if !gone.is_empty() {
-            self.hear()?;
-        }
-        Ok(gone)
+        Ok(lines.iter().filter(|line| line.is_closed).map(|line| line.task).collect())
     }
 
     /// Whether `task` is a neighbouring process.

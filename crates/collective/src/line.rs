@@ -4,6 +4,7 @@ use std::io::{IoSlice, IoSliceMut};
 use std::time::Duration;
 
 use ringstep_tensor::Error;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::link::{Link, moved};
 use crate::notice::{self, NOTICE_BYTES};
@@ -52,8 +53,16 @@ impl Line {
         self.say(if self.unsent.is_empty() { &[Word::Beat as u8] } else { &[] });
     }
 
-    /// Takes in all that has come, and returns the error that the other end has reported, if any.
-    pub fn listen(&mut self) -> Option<Error> {
+    /// Takes in all that has come, and returns an error that another end has reported. Quiet lines cost no system call.
+    pub fn listen_to_all(lines: &mut [Self]) -> Option<Error> {
+        let mut descriptors = Vec::from_iter(lines.iter().map(|line| PollFd::new(&line.link, PollFlags::IN)));
+        let is_known = descriptors.is_empty() || poll(&mut descriptors, Some(&Timespec::default())).is_ok();
+        let has_news = Vec::from_iter(descriptors.iter().map(|it| !is_known || !it.revents().is_empty()));
+        lines.iter_mut().zip(has_news).filter(|(_, has_news)| *has_news).for_each(|(line, _)| line.listen());
+        lines.iter().find_map(|line| line.heard.first_chunk().map(notice::decode))
+    }
+
+    pub fn listen(&mut self) {
         let mut buffer = [0; 256];
         while !self.is_closed && self.heard.len() < NOTICE_BYTES {
             match moved(self.link.receive(&mut [IoSliceMut::new(&mut buffer)])) {
@@ -63,7 +72,6 @@ impl Line {
             }
             self.silence = Duration::ZERO;
         }
-        self.heard.first_chunk().map(notice::decode)
     }
 
     fn take(&mut self, byte: u8) {

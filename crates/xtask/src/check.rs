@@ -42,7 +42,10 @@ pub fn build(project: &Project) -> Result<()> {
 
 pub fn pytest(project: &Project, arguments: &[String]) -> Result<()> {
     let python = Environment::TensorFlow.python(project)?;
+    // For its `torchrun`.
+    let torch = Environment::Torch.python(project)?;
     build(project)?;
-    cmd!(project.shell, "{python} -m pytest {arguments...}").env("RINGSTEP", project.program()).run()?;
+    let pytest = cmd!(project.shell, "{python} -m pytest {arguments...}");
+    pytest.env("RINGSTEP", project.program()).env("RINGSTEP_PYTHON_TORCH", torch).run()?;
     Ok(())
 }

@@ -12,6 +12,7 @@ use super::{Shard, Split};
 use crate::{BinaryOp, Collective, Expr, Prim, Span, Type};
 
 /// Large enough to be limited by bandwidth and not by latency, and small enough to leave early in a backward pass.
+/// That is for two processes. Latency grows with the logarithm of their number, and so does a bucket.
 const BUCKET_BYTES: usize = 512 << 10;
 
 /// A fold over all replicas that has been begun.
@@ -115,7 +116,7 @@ impl<'b> Exchange<'b> {
         });
         let ticket = Ticket::InBucket(index, self.buckets[index].ty().count(), shape);
         self.buckets[index].parts.extend(parts);
-        if self.buckets[index].ty().bytes() >= BUCKET_BYTES {
+        if self.buckets[index].ty().bytes() >= BUCKET_BYTES * shard.processes.next_power_of_two().ilog2() as usize {
             self.send(index)?;
         }
         Ok(ticket)

@@ -9,7 +9,7 @@ use clap::{Args, ValueEnum};
 use serde::Deserialize;
 use xshell::{Cmd, cmd};
 
-use super::measure::{alternate, json_lines_together, median};
+use super::measure::{alternate, json_lines_together, loopback_only, median};
 use super::report::table;
 use crate::project::Project;
 use crate::python::Environment;
@@ -117,9 +117,7 @@ impl Entrant {
         // Each MPI is told to give up its core while it waits, if others need it.
         let is_crowded = is_crowded(ranks);
         let (yields, binding) = if is_crowded { ("1", "none") } else { ("0", "core") };
-        // Their launchers listen on every interface, so they get a network that has only loopback.
-        let script = r#"ip link set lo up && exec "$0" "$@""#;
-        let mpiexec = || cmd!(shell, "unshare --map-root-user --net sh -c {script} {starter} -n {count}");
+        let mpiexec = || loopback_only(shell).arg(starter).args(["-n", &count]);
         let open_mpi = |layers: &str| {
             mpiexec()
                 .args(["--allow-run-as-root", "--oversubscribe", "--bind-to", binding])

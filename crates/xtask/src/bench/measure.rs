@@ -6,7 +6,7 @@ use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
-use xshell::Cmd;
+use xshell::{Cmd, Shell};
 
 /// Measures each contestant once a round, and gives each one's median or its first error.
 ///
@@ -31,6 +31,12 @@ pub fn alternate<C>(contestants: &[C], rounds: NonZeroUsize, measure: impl Fn(&C
 pub fn median(mut samples: Vec<f64>) -> f64 {
     samples.sort_by(f64::total_cmp);
     (samples[(samples.len() - 1) / 2] + samples[samples.len() / 2]) / 2.0
+}
+
+/// The start of a command that runs the rest of its arguments on a network that has only loopback. Other launchers
+/// listen on every interface, and admit anyone.
+pub fn loopback_only(shell: &Shell) -> Cmd<'_> {
+    shell.cmd("unshare").args(["--map-root-user", "--net", "sh", "-c", r#"ip link set lo up && exec "$0" "$@""#])
 }
 
 /// Runs a command that prints a JSON value a line. Its other messages are shown only if it fails.

@@ -2,10 +2,12 @@
 
 mod all_reduce;
 mod eager;
+mod job;
 mod measure;
 mod remote_call;
 mod report;
 mod train;
+mod workload;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
@@ -26,6 +28,8 @@ pub struct Options {
 enum Suite {
     /// Training steps of six models (the default)
     Train(train::Options),
+    /// Training steps of a job over TCP
+    Job(job::Options),
     /// One small eager op, on one device and on a parallel device
     Eager(eager::Options),
     /// All-reduce between threads, processes and over TCP
@@ -42,6 +46,7 @@ pub fn run(project: &Project, options: Options) -> Result<()> {
     println!("{}\n", report::machine()?);
     match options.suite.unwrap_or(Suite::Train(options.train)) {
         Suite::Train(options) => train::run(project, &options),
+        Suite::Job(options) => job::run(project, &options),
         Suite::Eager(options) => eager::run(project, &options),
         Suite::RemoteCall(options) => remote_call::run(project, &options),
         Suite::AllReduce(options) => all_reduce::run(project, &options),

@@ -3,21 +3,17 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
-use serde::Deserialize;
 use xshell::{Cmd, cmd};
 
-use super::measure::{alternate, json_lines, json_lines_together, median};
+use super::measure::{alternate, json_lines_together, median};
 use super::report::table;
+use super::workload::{Mode, WORKLOADS, Workload};
 use crate::project::Project;
 use crate::python::Environment;
 
-const WORKLOADS: [&str; 6] = ["mlp", "cnn", "resnet", "lstm", "transformer", "recommender"];
 const SCALING_WORKLOAD: &str = "cnn";
-/// The first epoch warms up, and is not counted.
-const EPOCHS: &str = "4";
-
 #[derive(Args)]
 #[group(skip)]
 pub struct Options {
@@ -69,28 +65,6 @@ impl Peer {
     }
 }
 
-/// How ringstep is told what to train.
-#[derive(Clone, Copy)]
-enum Mode {
-    Label,
-    Step,
-}
-
-impl Mode {
-    const ALL: [Self; 2] = [Self::Label, Self::Step];
-
-    fn arguments(self) -> &'static [&'static str] {
-        match self {
-            Self::Label => &["--label", "y", "--loss", "sparse_categorical_crossentropy"],
-            Self::Step => &["--step", "train_step"],
-        }
-    }
-
-    fn name(self) -> String {
-        format!("ringstep {}", self.arguments()[0])
-    }
-}
-
 enum Contestant {
     Ringstep(Mode),
     Peer { peer: Peer, python: PathBuf },
@@ -105,45 +79,9 @@ impl Contestant {
     }
 }
 
-/// What `bench/export.py` says of a workload.
-#[derive(Deserialize)]
-struct Description {
-    batch_size: u32,
-    steps: u32,
-    data: String,
-}
-
-#[derive(Deserialize)]
-struct Epoch {
-    seconds: f64,
-}
-
-struct Workload<'a> {
-    project: &'a Project,
-    name: &'a str,
-    folder: PathBuf,
-    description: Description,
-}
-
 impl<'a> Workload<'a> {
-    fn export(project: &'a Project, name: &'a str, parent: &Path) -> Result<Self> {
-        let python = Environment::TensorFlow.python(project)?;
-        cmd!(project.shell, "{python} -m bench.export {parent} {name}").env("KERAS_BACKEND", "tensorflow").run()?;
-        let folder = parent.join(name);
-        let description = serde_json::from_str(&project.shell.read_file(folder.join("workload.json"))?)?;
-        Ok(Self { project, name, folder, description })
-    }
-
-    /// Adds the options that are the same for every contestant.
-    fn with_schedule(&self, command: Cmd<'a>) -> Cmd<'a> {
-        let batch_size = self.description.batch_size.to_string();
-        command.args(["--epochs", EPOCHS, "--batch-size", &batch_size, "--data"]).arg(self.folder.join("data.npz"))
-    }
-
     fn ringstep(&self, mode: Mode, output: &str) -> Cmd<'a> {
-        let (program, folder) = (self.project.program(), &self.folder);
-        let train = cmd!(self.project.shell, "{program} train {folder}/model --json --overwrite");
-        self.with_schedule(train.args(mode.arguments()).arg("--output").arg(folder.join(output)))
+        self.train(self.project.shell.cmd(self.project.program()), mode, output)
     }
 
     fn peer(&self, peer: Peer, python: &Path) -> Cmd<'a> {
@@ -152,21 +90,13 @@ impl<'a> Workload<'a> {
         self.with_schedule(script.arg(self.name).env("KERAS_BACKEND", backend))
     }
 
-    /// Milliseconds a step in each epoch after the first.
-    fn steady_steps(&self, epochs: &[Epoch]) -> Result<Vec<f64>> {
-        ensure!(epochs.len().to_string() == EPOCHS, "{} epochs were reported, of {EPOCHS}", epochs.len());
-        Ok(epochs[1..].iter().map(|epoch| epoch.seconds * 1e3 / f64::from(self.description.steps)).collect())
-    }
-
     /// Milliseconds a step in the contestant's best epoch.
-    fn best_step(&self, contestant: &Contestant) -> Result<f64> {
+    fn time(&self, contestant: &Contestant) -> Result<f64> {
         let command = match contestant {
             Contestant::Ringstep(mode) => self.ringstep(*mode, "trained"),
             Contestant::Peer { peer, python } => self.peer(*peer, python),
         };
-        let best = self.steady_steps(&json_lines(command)?)?.into_iter().fold(f64::INFINITY, f64::min);
-        eprintln!("{}, {}: {best:.2} ms", self.name, contestant.name());
-        Ok(best)
+        self.best_step(&contestant.name(), command)
     }
 
     /// Steps a second, summed over runs made at the same time, each with its number of one-thread replicas.
@@ -183,7 +113,7 @@ impl<'a> Workload<'a> {
     /// The table's column for this workload. `contestants` starts with ringstep's modes.
     fn race(&self, contestants: &[Contestant], rounds: NonZeroUsize) -> Result<Vec<String>> {
         let mut times = Vec::new();
-        for (contestant, time) in contestants.iter().zip(alternate(contestants, rounds, |one| self.best_step(one))) {
+        for (contestant, time) in contestants.iter().zip(alternate(contestants, rounds, |one| self.time(one))) {
             let time = time.with_context(|| format!("{} cannot run {}", contestant.name(), self.name));
             times.push(match contestant {
                 Contestant::Ringstep(_) => time.inspect_err(|error| eprintln!("{error:#}")).ok(),
