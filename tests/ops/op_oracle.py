@@ -11,6 +11,8 @@ os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 
 import tensorflow as tf
 
+# A graph that imports this one takes on its age, and may then hold the ops that have been retired since.
+OLD_GRAPH = tf.compat.v1.GraphDef(versions={"producer": 6})
 NO_KERNEL = ("Could not find device for node", "not in the list of allowed values", "is not supported")
 
 
@@ -35,11 +37,18 @@ def _apply(case, tensor, variables):
 
     op = getattr(tf.raw_ops, case.op)
     names = [name for name in inspect.signature(op).parameters if name not in case.attrs]
-    result = op(**dict(zip(names, map(argument, case.inputs), strict=False)), **case.attrs)
+    arguments = dict(zip(names, map(argument, case.inputs), strict=False))
+    if case.is_retired:
+        tf.import_graph_def(OLD_GRAPH)
+    result = op(**arguments, **case.attrs)
     if result is None or isinstance(result, tf.Operation):
         with tf.control_dependencies([result]):
             return [tf.identity(value) for value in variables or [0]]
-    return tf.nest.flatten(result)[: case.outputs]
+    outputs = tf.nest.flatten(result)[: case.outputs]
+    if case.changes_variables:
+        with tf.control_dependencies(outputs):
+            outputs += [tf.identity(variable) for variable in variables]
+    return case.then(tf, *outputs) if case.then else outputs
 
 
 def _expected(case):

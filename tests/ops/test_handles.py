@@ -49,7 +49,9 @@ def distinct(dtype, *shape):
 def contents(table, version, keys, default):
     """The size, some lookups, and the lookups of all the keys that an export gives."""
     find = versioned("LookupTableFind", version)
-    stored, stored_values = versioned("LookupTableExport", version)(table_handle=table, Tkeys=keys.dtype, Tvalues=default.dtype)
+    stored, stored_values = versioned("LookupTableExport", version)(
+        table_handle=table, Tkeys=keys.dtype, Tvalues=default.dtype
+    )
     found = find(table_handle=table, keys=stored, default_value=default)
     size = versioned("LookupTableSize", version)(table_handle=table)
     return [size, find(table_handle=table, keys=keys, default_value=default), tf.equal(found, stored_values)]
@@ -98,7 +100,9 @@ def from_file(version, key_index, value_index, default, attrs):
     default = tf.constant(default)
     table = make_table("HashTable", version, key_dtype=tf.string, value_dtype=default.dtype)
     fields = {"key_index": key_index, "value_index": value_index}
-    with after(versioned("InitializeTableFromTextFile", version)(table_handle=table, filename="words.txt", **fields, **attrs)):
+    with after(
+        versioned("InitializeTableFromTextFile", version)(table_handle=table, filename="words.txt", **fields, **attrs)
+    ):
         return contents(table, version, tf.constant(["cat", "né e", "né", "cat\t4\t0.5", "dog", "bird"]), default)
 
 
@@ -111,7 +115,9 @@ def from_file(version, key_index, value_index, default, attrs):
 def mutable(version, key_dtype, value_dtype, row):
     keys, mapped = tf.constant(distinct(key_dtype, 6)), tf.constant(distinct(value_dtype, 6, *row))
     shape = {"value_shape": row} if row else {}
-    table = make_table("MutableHashTable" + "OfTensors" * len(row), version, key_dtype=keys.dtype, value_dtype=mapped.dtype, **shape)
+    table = make_table(
+        "MutableHashTable" + "OfTensors" * len(row), version, key_dtype=keys.dtype, value_dtype=mapped.dtype, **shape
+    )
     insert = versioned("LookupTableInsert", version)
     with after(insert(table_handle=table, keys=keys[5:], values=mapped[5:])):
         replaced = versioned("LookupTableImport", version)(table_handle=table, keys=keys[:3], values=mapped[:3])
@@ -175,21 +181,31 @@ def ragged_variant_of_another_rank():
 @scenario()
 def ragged_map():
     rows = tf.strings.split(tf.compat.v1.placeholder_with_default(["a bb", "", "ccc d ee"], [None]))
-    letters = tf.map_fn(lambda row: tf.strings.bytes_split(row[::-1]), rows, fn_output_signature=tf.RaggedTensorSpec([None, None], tf.string))
+    letters = tf.map_fn(
+        lambda row: tf.strings.bytes_split(row[::-1]),
+        rows,
+        fn_output_signature=tf.RaggedTensorSpec([None, None], tf.string),
+    )
     return [*parts(letters), tf.map_fn(tf.size, nested(), fn_output_signature=tf.int32)]
 
 
 @scenario()
 def ragged_variant_gradient():
     encoded = nested()._to_variant(batched_input=True)
-    return raw.RaggedTensorToVariantGradient(encoded_ragged_grad=encoded, row_splits=L([0, 2, 2, 7]), dense_values_shape=[7], Tvalues=tf.float32)
+    return raw.RaggedTensorToVariantGradient(
+        encoded_ragged_grad=encoded, row_splits=L([0, 2, 2, 7]), dense_values_shape=[7], Tvalues=tf.float32
+    )
 
 
 @scenario()
 def composite_variants():
     from tensorflow.python.ops import composite_tensor_ops as composites
 
-    return parts(composites.composite_tensor_from_variant(composites.composite_tensor_to_variants(nested()), tf.type_spec_from_value(nested())))
+    return parts(
+        composites.composite_tensor_from_variant(
+            composites.composite_tensor_to_variants(nested()), tf.type_spec_from_value(nested())
+        )
+    )
 
 
 @scenario((tf.string, np.float32, tf.int32), error="not int32")
@@ -205,7 +221,9 @@ def sparse_round_trips(form, dtype, wanted):
 
 @scenario()
 def json_examples():
-    numbers = '"f": {"floatList": {"value": [1.5, "-Infinity", 2]}}, "i": {"int64_list": {"value": ["-9007199254740993", 4]}}'
+    numbers = (
+        '"f": {"floatList": {"value": [1.5, "-Infinity", 2]}}, "i": {"int64_list": {"value": ["-9007199254740993", 4]}}'
+    )
     example = raw.DecodeJSONExample(json_examples='{"features": {"feature": {' + numbers + ', "none": {}}}}')
     wanted = {"f": tf.io.FixedLenFeature([3], tf.float32), "i": tf.io.FixedLenFeature([2], tf.int64)}
     return tf.io.parse_single_example(example, wanted)
@@ -228,7 +246,10 @@ def bounded_list(limit, item):
 def arrays_of_lists():
     lists = raw.TensorListPushBackBatch(input_handles=tf.stack([empty_list(), empty_list()]), tensor=values(2, 3))
     doubled = raw.TensorListConcatLists(input_a=lists, input_b=lists, element_dtype=tf.float32)
-    return [raw.TensorListStack(input_handle=held, element_shape=-1, element_dtype=tf.float32) for held in tf.unstack(doubled, 2)]
+    return [
+        raw.TensorListStack(input_handle=held, element_shape=-1, element_dtype=tf.float32)
+        for held in tf.unstack(doubled, 2)
+    ]
 
 
 @scenario()

@@ -24,7 +24,9 @@ CONTROL = (
 CONTROL += r"|ToBool|FakeParam|RemoteCall|SymbolicGradient|_[A-Z]\w+|\w*Tensor(List|Array)\w*|Optional\w+|Stack\w*V2"
 STRUCTURAL |= {name for name in DECLARATIONS if re.fullmatch(CONTROL, name)}
 # These pass handles or variants between nodes: see test_handles.py.
-STRUCTURAL |= {name for name in DECLARATIONS if re.search("Table|TensorMap|Variant|Deserialize|^Stack(Push|Pop|Close)?$", name)}
+STRUCTURAL |= {
+    name for name in DECLARATIONS if re.search("Table|TensorMap|Variant|Deserialize|^Stack(Push|Pop|Close)?$", name)
+}
 # These touch files: see test_file_ops.py.
 STRUCTURAL |= {"ReadFile", "WriteFile", "MatchingFiles", "SaveV2", "RestoreV2", "MergeV2Checkpoints"}
 # These need several devices or several steps: see test_collective_ops.py, test_replicate.py and the Rust tests.
@@ -33,6 +35,7 @@ STRUCTURAL |= {"AllToAll", "CrossReplicaSum", "XlaReplicaId"}
 STRUCTURAL |= {"Variable", "VariableV2", "Assign", "AssignAdd", "AssignSub", "IsVariableInitialized"}
 # Relative errors of a few roundings. TensorFlow rounds half-precision values after each step of a formula.
 TOLERANCES = {np.float64: 1e-12, np.float32: 1e-5, np.complex64: 1e-5, np.float16: 4e-3, bfloat16: 3e-2}
+TOLERANCES[np.complex128] = TOLERANCES[np.float64]
 
 
 def _prepare(op, folder):

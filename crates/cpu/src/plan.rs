@@ -17,7 +17,7 @@ use crate::fused::Fused;
 use crate::processes::Transfer;
 use crate::repeat::Repeat;
 use crate::view::{Bases, Locator, View};
-use crate::{Settings, timeline, tuned};
+use crate::{Settings, batched, timeline, tuned};
 
 enum Task {
     Fused(Fused),
@@ -186,12 +186,10 @@ impl Task {
                 }
                 Self::Plain { prim, operands, result } => {
                     let operands = operands.iter().map(|(view, ty)| Operand { ty, bytes: view.read(bases) });
-                    eval::evaluate_into(
-                        prim,
-                        &operands.collect::<SmallVec<[_; 64]>>(),
-                        &result.1,
-                        result.0.write(bases),
-                    )?;
+                    let (operands, bytes) = (operands.collect::<SmallVec<[_; 64]>>(), result.0.write(bases));
+                    if !batched::run(prim, &operands, &result.1, bytes, team) {
+                        eval::evaluate_into(prim, &operands, &result.1, bytes)?;
+                    }
                 }
                 Self::Copy { element_size, from, to } => {
                     eval::copy_strided(*element_size, from.read(bases), &from.layout, 0, to.write(bases))

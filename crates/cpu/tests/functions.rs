@@ -51,7 +51,7 @@ fn functions_of_one_float_are_within_a_millionth() {
     for op in [Neg, Abs, Sign, Relu, Floor, Ceil, Round, Sqrt] {
         check(&format!("{op:?}"), &inputs, 0.0, |x, _| x.unary(op));
     }
-    for op in [Rsqrt, Exp, Expm1, Log, Log1p, Sigmoid, Tanh, Erf, Erfc] {
+    for op in [Rsqrt, Exp, Expm1, Log, Log1p, Sigmoid, Tanh, Erf, Erfc, Sin, Cos] {
         check(&format!("{op:?}"), &inputs, 1e-6, |x, _| x.unary(op));
     }
 }

@@ -189,6 +189,16 @@ impl<'b> Expr<'b> {
     shorthands!(abs: Abs, sign: Sign, relu: Relu, floor: Floor, sqrt: Sqrt, rsqrt: Rsqrt, exp: Exp, expm1: Expm1,
         log: Log, log1p: Log1p, sigmoid: Sigmoid, tanh: Tanh, sin: Sin, cos: Cos);
 
+    /// The complex conjugate. A real number is its own.
+    pub fn conj(self) -> Self {
+        if self.dtype().is_complex() { self.unary(UnaryOp::Conj) } else { self }
+    }
+
+    /// Whether the elements are floats or complex numbers, which are what gradients can reach.
+    pub fn is_inexact(self) -> bool {
+        self.dtype().is_float() || self.dtype().is_complex()
+    }
+
     /// `self * self`.
     pub fn square(self) -> Self {
         self * self
@@ -241,7 +251,7 @@ impl<'b> Expr<'b> {
 
     /// Whether each element is neither infinite nor NaN.
     pub fn is_finite(self) -> Self {
-        self.abs().less(f64::INFINITY)
+        if self.dtype().is_complex() { (self * 0.0).equal(0.0) } else { self.abs().less(f64::INFINITY) }
     }
 }
 

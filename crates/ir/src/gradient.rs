@@ -1,7 +1,8 @@
 //! Reverse-mode differentiation: one rule per primitive, each emitting ordinary primitives.
 //!
 //! Ties follow TensorFlow: a rectifier passes nothing at 0, `Max` and `Min` favour their first operand, a
-//! reduced maximum shares its gradient equally, and a max pooling gives all of it to the first maximum.
+//! reduced maximum shares its gradient equally, and a max pooling gives all of it to the first maximum. So do complex
+//! numbers: the gradient of one has the derivative by its real part as its real part, and likewise the imaginary.
 
 use std::f64::consts::FRAC_2_SQRT_PI;
 
@@ -12,7 +13,7 @@ use crate::{BinaryOp, Conv, ConvPass, Expr, Marker, Node, Pool, PoolPass, Prim, 
 
 /// The gradient of the sum of every `value * seed` with respect to each of `inputs`; `None` where nothing arrives.
 ///
-/// Only floating-point values carry gradients. Use [`Expr::watched`] for an input that is not a parameter.
+/// Only floats and complex numbers carry gradients. Use [`Expr::watched`] for an input that is not a parameter.
 pub fn gradients<'b>(seeds: &[(Expr<'b>, Expr<'b>)], inputs: &[Expr<'b>]) -> Result<Vec<Option<Expr<'b>>>> {
     let (Some(first), Some(last)) = (inputs.iter().map(|x| x.value()).min(), seeds.iter().map(|s| s.0.value()).max())
     else {
@@ -101,17 +102,28 @@ impl<'b> Tape<'b> {
             }
             (_, Some(dy)) => {
                 for (index, &x) in operands.iter().enumerate().filter(|(_, x)| is_active(**x)) {
-                    if x.dtype().is_complex() || y.dtype().is_complex() {
-                        bail!(Unimplemented, "gradients through complex numbers are not supported");
-                    }
-                    if let Some(dx) = rule(prim, operands, index, y, dy)? {
-                        self.add(x, dx);
+                    // A holomorphic function multiplies a gradient by the conjugate of its derivative.
+                    let conj = |x: Expr<'b>| if has_complex_derivative(prim) { x.conj() } else { x };
+                    if let Some(dx) = rule(prim, operands, index, y, conj(dy))? {
+                        self.add(x, conj(dx));
                     }
                 }
             }
             (_, None) => {}
         }
         Ok(())
+    }
+}
+
+/// Whether the rule for a primitive multiplies by a derivative that need not be real.
+fn has_complex_derivative(prim: &Prim) -> bool {
+    use BinaryOp::{Div, Mul, Pow};
+    match prim {
+        Prim::Unary(op) => !matches!(op, UnaryOp::Neg | UnaryOp::Conj),
+        Prim::Binary(op) | Prim::Reduce(op, _) | Prim::Cumulative(op, _) | Prim::Scatter(_, Some(op)) => {
+            matches!(op, Mul | Div | Pow)
+        }
+        _ => matches!(prim, Prim::Dot),
     }
 }
 
@@ -177,6 +189,7 @@ fn rule<'b>(prim: &Prim, operands: &[Expr<'b>], index: usize, y: Expr<'b>, dy: E
         (Prim::Dot, 0) => dy.dot(operands[1].matrix_transpose()?)?,
         (Prim::Dot, _) => operands[0].matrix_transpose()?.dot(dy)?,
         (Prim::Conv(conv), _) => convolution(conv, operands[1 - index], index, dy)?,
+        (Prim::Routine(routine), _) => routine.gradient(operands, index, y, dy)?,
         (Prim::Pool(pool), _) => return pooling(pool, operands[0], index, dy),
         _ => bail!(Unimplemented, "there is no gradient for {prim}"),
     };
@@ -187,6 +200,7 @@ fn unary<'b>(op: UnaryOp, x: Expr<'b>, y: Expr<'b>, dy: Expr<'b>) -> Result<Expr
     use UnaryOp::*;
     Ok(match op {
         Neg => -dy,
+        Conj => dy.conj(),
         Abs => dy * x.sign(),
         Relu => dy.when(y.greater(0.0), 0.0),
         Sqrt => dy * 0.5 / y,
@@ -225,6 +239,7 @@ fn binary<'b>(op: BinaryOp, a: Expr<'b>, b: Expr<'b>, for_a: bool, y: Expr<'b>, 
         (Div, false) => -dy * y / b,
         (Rem, false) => dy * ((y - a) / b).unary(UnaryOp::Round),
         (Pow, true) => dy * b * a.pow(b - 1.0),
+        (Pow, false) if a.dtype().is_complex() => dy * y * a.unless(a.equal(0.0), 1.0).log(),
         (Pow, false) => dy * y * a.when(a.greater(0.0), 1.0).log(),
         (Max, true) => dy.when(a.greater_equal(b), 0.0),
         (Max, false) => dy.unless(a.greater_equal(b), 0.0),

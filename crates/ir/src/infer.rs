@@ -9,8 +9,11 @@ impl UnaryOp {
         match self {
             Self::Not => dtype == DType::Bool || dtype.is_integer(),
             Self::Neg => dtype.is_plain() && dtype != DType::Bool,
-            Self::Abs | Self::Sign | Self::Relu | Self::Floor | Self::Ceil | Self::Round => is_real(dtype),
-            _ => dtype.is_float(),
+            Self::Conj => dtype.is_complex(),
+            Self::Sign => is_real(dtype) || dtype.is_complex(),
+            Self::Abs | Self::Relu | Self::Floor | Self::Ceil | Self::Round => is_real(dtype),
+            Self::Erf | Self::Erfc => dtype.is_float(),
+            _ => dtype.is_float() || dtype.is_complex(),
         }
     }
 }
@@ -18,8 +21,8 @@ impl UnaryOp {
 impl BinaryOp {
     fn accepts(self, dtype: DType) -> bool {
         match self {
-            Self::Add | Self::Sub | Self::Mul | Self::Div => is_real(dtype) || dtype.is_complex(),
-            Self::Rem | Self::Pow | Self::Max | Self::Min => is_real(dtype),
+            Self::Add | Self::Sub | Self::Mul | Self::Div | Self::Pow => is_real(dtype) || dtype.is_complex(),
+            Self::Rem | Self::Max | Self::Min => is_real(dtype),
             Self::Atan2 => dtype.is_float(),
             Self::And | Self::Or | Self::Xor => dtype == DType::Bool || dtype.is_integer(),
             Self::ShiftLeft | Self::ShiftRight => dtype.is_integer(),
@@ -246,6 +249,7 @@ impl Prim {
                     PoolPass::MaxPick => windowed(operands, &[input, input], output)?,
                 }
             }
+            (Self::Routine(routine), [_, ..]) => routine.infer(operands)?,
             (Self::Check(_), [ok, shown]) => {
                 expect(ok, DType::Bool, &shown.shape)?;
                 ensure!(shown.dtype.is_plain(), "a check cannot show {shown}");

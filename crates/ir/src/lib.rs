@@ -16,6 +16,7 @@ mod partition;
 mod prim;
 mod print;
 mod prune;
+mod routine;
 pub mod schedule;
 mod simplify;
 mod structure;
@@ -31,3 +32,4 @@ pub use prim::{
     BinaryOp, Check, Collective, CompareOp, Conv, ConvPass, Indexing, Marker, Pool, PoolPass, Prim, Scan, Span,
     UnaryOp, Window,
 };
+pub use routine::Routine;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ringstep_tensor::{Code, DType, Dims, Result, Shape, Tensor, ensure};
 
-use crate::{Graph, Type, Value};
+use crate::{Graph, Routine, Type, Value};
 
 /// One operation at concrete shapes. Only [`Check`](Prim::Check) can fail at run time.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -63,6 +63,8 @@ pub enum Prim {
     Conv(Box<Conv>),
     /// A channels-last pooling or one of its gradients.
     Pool(Box<Pool>),
+    /// `(operands..)`: what a library computes for each item of a batch.
+    Routine(Arc<Routine>),
 
     /// `(ok, shown)`: fails at the first false element, before any parameter is overwritten.
     Check(Arc<Check>),
@@ -118,7 +120,7 @@ impl Prim {
 #[allow(missing_docs)]
 #[rustfmt::skip]
 pub enum UnaryOp {
-    Neg, Abs, Sign, Relu, Not, Floor, Ceil, Round,
+    Neg, Abs, Sign, Relu, Not, Conj, Floor, Ceil, Round,
     Sqrt, Rsqrt, Exp, Expm1, Log, Log1p, Sigmoid, Tanh, Erf, Erfc,
     Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh,
 }

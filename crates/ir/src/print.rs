@@ -76,6 +76,7 @@ impl Display for Prim {
             Self::Dot => f.write_str("dot"),
             Self::Conv(conv) => write!(f, "conv<{} {} groups={}>", lower(conv.pass), conv.window, conv.groups),
             Self::Pool(pool) => write!(f, "pool<{} {}>", lower(pool.pass), pool.window),
+            Self::Routine(routine) => write!(f, "routine<{routine:?}>"),
             Self::Check(check) => write!(f, "check<{:?}>", check.message),
             Self::Marker(Marker::Watch(_)) => f.write_str("watch"),
             Self::Marker(Marker::Stop) => f.write_str("stop_gradient"),

@@ -69,6 +69,11 @@ impl<'b> Expr<'b> {
         self.move_axis(self.rank() - 1, self.rank() - 2)
     }
 
+    /// The conjugate, with the last two axes swapped.
+    pub fn adjoint(self) -> Result<Self> {
+        self.conj().matrix_transpose()
+    }
+
     /// Broadcasts by NumPy's rule.
     pub fn broadcast_to(self, shape: impl Into<Shape>) -> Result<Self> {
         let (own, shape) = (self.shape(), shape.into());

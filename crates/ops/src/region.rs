@@ -94,6 +94,11 @@ pub trait Environment {
         1
     }
 
+    /// The contents of the file that a string scalar names, if the model may read it.
+    fn read_file(&self, name: &Tensor) -> Result<Vec<u8>> {
+        bail!(PermissionDenied, "{name:?} cannot be read here")
+    }
+
     /// The only output of a graph.
     fn evaluate(&self, graph: &Graph, params: Vec<Tensor>) -> Result<Tensor> {
         Ok(graph.evaluate(&params)?.swap_remove(0))

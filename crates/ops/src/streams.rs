@@ -1,6 +1,7 @@
 //! Where each stateful random op is in its Philox stream.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::hash::{BuildHasher, RandomState};
 
 use parking_lot::Mutex;
@@ -13,8 +14,7 @@ use crate::Variable;
 /// The annotation that names the function which a random op stands in.
 pub(crate) const FUNCTION_OF_STREAM: &str = "_function_of_stream";
 
-/// One hidden variable for each stateful random op that has run. Like the state of a `tf.random.Generator`, it
-/// holds three int64s: the counter's low and high halves, and the key.
+/// The hidden variables of the stateful random ops that have run.
 #[derive(Default)]
 pub struct RandomStreams(Mutex<State>);
 
@@ -27,8 +27,43 @@ struct State {
 
 struct Stream {
     handle: Tensor,
-    /// The op's own seeds, once it has run.
-    seeds: Option<[i64; 2]>,
+    /// `None` if it was restored and its op has not run yet.
+    start: Option<Start>,
+}
+
+/// What a hidden variable holds at first.
+#[derive(Clone, Copy)]
+pub(crate) enum Start {
+    /// As for a `tf.random.Generator`, three int64s: a counter's low and high halves, and a key. Zeros mean no seeds.
+    Seeds([i64; 2]),
+    /// So many weights that a sampler learns.
+    Ones(usize),
+}
+
+impl Start {
+    fn value(self, name: &str, common_seed: u64) -> Result<Tensor> {
+        let seeds = match self {
+            Self::Seeds(seeds) => seeds,
+            Self::Ones(len) => {
+                let mut ones = Tensor::zeros(DType::U64, [len])?;
+                ones.values_mut()?.fill(1u64);
+                return Ok(ones);
+            }
+        };
+        let mut words: [u32; 4] = bytemuck::cast(seeds);
+        for letter in name.bytes().filter(|_| seeds == [0, 0]) {
+            let key: [u32; 2] = bytemuck::cast(common_seed);
+            words = philox::block(&key, &words.map(|word| word ^ u32::from(letter)), 0);
+        }
+        let [key, high]: [i64; 2] = bytemuck::cast(words);
+        Ok(Tensor::vector(&[0, high, key]))
+    }
+
+    fn check(self, name: &str, held: Option<Type>) -> Result<()> {
+        let ty = if let Self::Ones(len) = self { Type::new(DType::U64, [len]) } else { Type::new(DType::I64, [3]) };
+        ensure!(held == Some(ty.clone()), "the stored state of the random op {name} is not {ty}");
+        Ok(())
+    }
 }
 
 impl RandomStreams {
@@ -37,9 +72,10 @@ impl RandomStreams {
         let mut state = self.0.lock();
         state.seed = Some(seed);
         // Plans hold the variables of the ops that have run, so those stay.
-        state.streams.retain(|name, Stream { handle, seeds }| {
-            let restart = |(seeds, variable): (_, &Variable)| variable.replace(Some(start(name, seeds, seed)));
-            seeds.zip(handle.object()).map(restart).is_some()
+        state.streams.retain(|name, Stream { handle, start }| {
+            let restart =
+                |start: Start| Some(handle.object::<Variable>()?.replace(Some(start.value(name, seed).ok()?)));
+            start.and_then(restart).is_some()
         });
     }
 
@@ -51,32 +87,26 @@ impl RandomStreams {
 
     /// Puts one stream back to a state from [`snapshot`](Self::snapshot), whether or not its op has run yet.
     pub fn restore(&self, name: &str, value: Tensor) -> Result<()> {
-        let ty = Type::of(&value);
-        ensure!(ty == Type::new(DType::I64, [3]), "the random stream {name} holds int64[3], not {ty}");
         let mut state = self.0.lock();
-        let fresh = || Stream { handle: Variable::handle_to(name, value.clone()), seeds: None };
-        Variable::of(&state.streams.entry(name.into()).or_insert_with(fresh).handle)?.replace(Some(value));
+        let fresh = || Stream { handle: Variable::handle_to(name, value.clone()), start: None };
+        let stream = state.streams.entry(name.into()).or_insert_with(fresh);
+        stream.start.map_or(Ok(()), |start| start.check(name, Some(Type::of(&value))))?;
+        Variable::of(&stream.handle)?.replace(Some(value));
         Ok(())
     }
 
-    /// The handle of the stream with this name, for an op with these seeds.
-    pub(crate) fn handle(&self, name: &str, seeds: [i64; 2]) -> Tensor {
+    /// The handle of the hidden variable with this name.
+    pub(crate) fn handle(&self, name: &str, start: Start) -> Result<Tensor> {
         let mut state = self.0.lock();
         let seed = *state.seed.get_or_insert_with(|| RandomState::new().hash_one(()));
-        let fresh = || Stream { handle: Variable::handle_to(name, start(name, seeds, seed)), seeds: None };
-        let stream = state.streams.entry(name.into()).or_insert_with(fresh);
-        stream.seeds = Some(seeds);
-        stream.handle.clone()
+        let stream = match state.streams.entry(name.into()) {
+            Entry::Occupied(held) => held.into_mut(),
+            Entry::Vacant(place) => {
+                place.insert(Stream { handle: Variable::handle_to(name, start.value(name, seed)?), start: None })
+            }
+        };
+        start.check(name, Variable::of(&stream.handle)?.ty())?;
+        stream.start = Some(start);
+        Ok(stream.handle.clone())
     }
-}
-
-/// The first state of a stream. Seeds of zero mean none, and then the name is scrambled under the common seed.
-fn start(name: &str, seeds: [i64; 2], common: u64) -> Tensor {
-    let mut words: [u32; 4] = bytemuck::cast(seeds);
-    for letter in name.bytes().filter(|_| seeds == [0, 0]) {
-        let counter = words.map(|word| word ^ u32::from(letter));
-        philox::fill(&bytemuck::cast::<_, [u32; 2]>(common), &counter, 0, &mut words);
-    }
-    let [key, high]: [i64; 2] = bytemuck::cast(words);
-    Tensor::vector(&[0, high, key])
 }

@@ -33,9 +33,9 @@ pub(crate) enum Operand<'b> {
 }
 
 impl<'b> Operand<'b> {
-    /// The tensor, if this is one of floats.
+    /// The tensor, if this is one of floats or complex numbers.
     pub fn float(&self) -> Option<Expr<'b>> {
-        if let Self::Tensor(value) = self { Some(*value).filter(|value| value.dtype().is_float()) } else { None }
+        if let Self::Tensor(value) = self { Some(*value).filter(|value| value.is_inexact()) } else { None }
     }
 }
 
@@ -270,7 +270,7 @@ impl<'b> Tracer<'b> {
         self.builder.status()?;
         let index = self.variable(slot)?;
         // An assignment ends a gradient's path, as it does in TensorFlow.
-        self.variables[index].written = Some(if value.dtype().is_float() { value.stop_gradient() } else { value });
+        self.variables[index].written = Some(if value.is_inexact() { value.stop_gradient() } else { value });
         Ok(())
     }
 

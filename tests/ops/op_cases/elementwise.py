@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .language import ALL, FLOATS, INTEGERS, NUMBERS, SPECIAL, Constant, call, each_dtype, refused, values
+from .language import ALL, FLOATS, INTEGERS, NUMBERS, SPECIAL, Constant, bfloat16, call, each_dtype, refused, values
 
 UNARY = """Abs Neg Sign Floor Ceil Round Rint Square Reciprocal Inv Sqrt Rsqrt Exp Expm1 Log Log1p Sigmoid Tanh Erf Erfc
     Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh IsNan IsInf IsFinite Relu Relu6 Elu Selu Softplus Softsign
@@ -65,6 +65,11 @@ def others():
     yield call("Cast", np.float32([-2.7, -0.5, 2.7]), DstT=np.int32)
     yield call("Cast", [-1, 300, 70000], DstT=np.uint8)
     yield call("Cast", SPECIAL, DstT=np.bool_)
+    for source in (np.float32, np.float64, np.complex128):
+        for target in (bfloat16, np.float16, np.complex64 if source is np.complex128 else np.float32):
+            x = values(40, dtype=source, low=0.1)
+            yield call("Cast", x, DstT=target, Truncate=True).but(exact=True, optional=True)
+    yield call("Cast", SPECIAL, DstT=bfloat16, Truncate=True).but(exact=True)
     yield from (call("Bitcast", values(3, 2), type=dtype) for dtype in (np.int32, np.uint8, np.int64))
     yield refused("last axis", "Bitcast", values(3), type=np.int64)
     yield from (call("AddN", tuple(values(2, 3, seed=seed) for seed in range(count))) for count in (1, 2, 9))

@@ -5,6 +5,7 @@ argument. `Variable` and `Constant` put their value into the graph in another wa
 """
 
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from ml_dtypes import bfloat16
 FLOATS = [np.float32, np.float64, np.float16, bfloat16]
 INTEGERS = [np.int32, np.int64, np.int8, np.int16, np.uint8, np.uint16, np.uint32, np.uint64]
 NUMBERS = FLOATS + INTEGERS
+COMPLEX = [np.complex64, np.complex128]
 ALL = [*NUMBERS, np.bool_, np.complex64, np.bytes_]
 SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 0.5, -2.5, 6, 30, -30, 200, -200, 1e-20])
 
@@ -44,6 +46,12 @@ class Case:
     outputs: int | None = None
     # For a call that TensorFlow's CPU kernels refuse: an equivalent one, and how its outputs become this one's.
     equivalent: tuple | None = None
+    # For results that are free in some way: from `tf` and the outputs to what is fixed about them.
+    then: Callable | None = None
+    # The variables' new values are compared as well as the outputs.
+    changes_variables: bool = False
+    # TensorFlow admits the op only in old graphs.
+    is_retired: bool = False
 
     def but(self, **changes):
         return replace(self, **changes)
@@ -55,6 +63,11 @@ def call(op, *inputs, **attrs):
 
 def refused(text, op, *inputs, **attrs):
     return Case(op, inputs, attrs, error=text)
+
+
+def retired(op, successor):
+    """An op that TensorFlow runs only in old graphs, on the inputs of a case of the op that replaced it."""
+    return successor.but(op=op, equivalent=(successor, list), is_retired=True)
 
 
 def each_dtype(dtypes, make):
@@ -72,4 +85,4 @@ def values(*shape, dtype=np.float32, low=-3, high=3, seed=0):
         least = max(int(np.ceil(low)), np.iinfo(dtype).min)
         return np.asarray(rng.integers(least, int(high), shape, endpoint=True)).astype(dtype)
     real, imaginary = rng.uniform(low, high, (2, *shape))
-    return np.asarray(real + 1j * imaginary if dtype is np.complex64 else real).astype(dtype)
+    return np.asarray(real + 1j * imaginary if dtype in COMPLEX else real).astype(dtype)

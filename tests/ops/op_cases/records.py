@@ -60,11 +60,19 @@ def examples():
     def second(records, dense=DENSE, defaults=DEFAULTS, **changes):
         ragged = {"num_sparse": 3, "ragged_value_types": [], "ragged_split_types": []}
         keys = changes.pop("ragged_keys", [])
-        return call("ParseExampleV2", records, NONE, S(SPARSE), S(dense), S(keys), defaults, **(TYPES | ragged | changes))
+        return call(
+            "ParseExampleV2", records, NONE, S(SPARSE), S(dense), S(keys), defaults, **(TYPES | ragged | changes)
+        )
 
     for records in (EXAMPLES, EXAMPLES[:0], EXAMPLES[0], EXAMPLES[1]):
         yield second(records)
-        yield second(records, ragged_keys=["pairs"], ragged_value_types=[F], ragged_split_types=[np.int32], dense=("point", "count", "other", "label"))
+        yield second(
+            records,
+            ragged_keys=["pairs"],
+            ragged_value_types=[F],
+            ragged_split_types=[np.int32],
+            dense=("point", "count", "other", "label"),
+        )
     for text, records in {
         "required": [example(count=[1])],
         "3 values, not 2": [example(point=[1.0, 2, 3])],
@@ -88,7 +96,9 @@ def examples():
 
 SEQUENCES = S(
     [
-        sequence({"id": [4], "tags": ["a", "b"]}, frames=[[1.0, 2], [3.0, 4]], words=[["x"], ["y", "z"]], marks=[["m"]]),
+        sequence(
+            {"id": [4], "tags": ["a", "b"]}, frames=[[1.0, 2], [3.0, 4]], words=[["x"], ["y", "z"]], marks=[["m"]]
+        ),
         sequence({}, frames=[], words=[None, ["w"], np.array([], str)], notes=[[1], [2, 3]]),
         sequence({"id": [6]}, frames=[[5.0, 6]]),
     ]
@@ -109,7 +119,17 @@ def sequences():
         ragged = {"context_ragged_value_types": [F], "context_ragged_split_types": [L]}
         ragged |= {"feature_list_ragged_value_types": [L], "feature_list_ragged_split_types": [np.int32]}
         names = NONE if np.ndim(records) else S("")
-        return call("ParseSequenceExampleV2", records, names, *keys, np.array(may_be_absent), (L([-1]),), **PARTS, **COUNTS, **ragged)
+        return call(
+            "ParseSequenceExampleV2",
+            records,
+            names,
+            *keys,
+            np.array(may_be_absent),
+            (L([-1]),),
+            **PARTS,
+            **COUNTS,
+            **ragged,
+        )
 
     yield from (second(records) for records in (SEQUENCES, SEQUENCES[:0], SEQUENCES[0], SEQUENCES[1]))
     yield second(SEQUENCES, (False, False)).but(error="required")
@@ -128,7 +148,9 @@ def sequences():
 
 def json():
     # TensorFlow writes features in any order, and numbers unpacked: test_handles.py compares what those parse to.
-    yield call("DecodeJSONExample", S(['{"features": {"feature": {"x": {"bytesList": {"value": ["YQ==", "+/8="]}}}}}', "{}"]))
+    yield call(
+        "DecodeJSONExample", S(['{"features": {"feature": {"x": {"bytesList": {"value": ["YQ==", "+/8="]}}}}}', "{}"])
+    )
     yield call("DecodeJSONExample", NONE)
     yield from (refused("JSON", "DecodeJSONExample", S(text)) for text in ("{", '{"feature": {}}', '{"features": 3}'))
 

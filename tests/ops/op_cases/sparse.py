@@ -65,8 +65,12 @@ def sparse_results():
 def layouts():
     op = "SparseConcat"
     pair = (PLACES, OTHER)
-    yield from each_dtype(ALL, lambda to: call(op, pair, (values(5, dtype=to), values(4, dtype=to)), (SHAPE, SHAPE), concat_dim=1))
-    yield call(op, (SHUFFLED, OTHER[:0], OTHER), (values(5), values(0), values(4)), (SHAPE, L([2, 4]), SHAPE), concat_dim=-2)
+    yield from each_dtype(
+        ALL, lambda to: call(op, pair, (values(5, dtype=to), values(4, dtype=to)), (SHAPE, SHAPE), concat_dim=1)
+    )
+    yield call(
+        op, (SHUFFLED, OTHER[:0], OTHER), (values(5), values(0), values(4)), (SHAPE, L([2, 4]), SHAPE), concat_dim=-2
+    )
     yield refused("cannot join", op, pair, (values(5), values(4)), (SHAPE, SHAPE + 1), concat_dim=0)
     yield refused("axis 2", op, pair, (values(5), values(4)), (SHAPE, SHAPE), concat_dim=2)
 
@@ -97,13 +101,17 @@ def layouts():
 
 def arithmetic():
     for op in ("SparseDenseCwiseAdd", "SparseDenseCwiseMul", "SparseDenseCwiseDiv"):
-        yield from each_dtype(NUMBERS, lambda to, op=op: call(op, PLACES, values(5, dtype=to), SHAPE, values(6, 4, dtype=to, low=1)))
+        yield from each_dtype(
+            NUMBERS, lambda to, op=op: call(op, PLACES, values(5, dtype=to), SHAPE, values(6, 4, dtype=to, low=1))
+        )
         yield from (call(op, SHUFFLED, SPECIAL[:5], SHAPE, values(*shape)) for shape in ((), (4,), (6, 1)))
         yield call(op, PLACES[:0], values(0), SHAPE, values(4))
         yield refused("does not broadcast", op, PLACES, values(5), SHAPE, values(2, 6, 4))
         yield refused("coordinate 7", op, OUTSIDE, values(5), SHAPE, values(6, 4))
     for op in ("SparseSparseMaximum", "SparseSparseMinimum"):
-        yield from each_dtype(NUMBERS, lambda to, op=op: call(op, PLACES, values(5, dtype=to), SHAPE, OTHER, values(4, dtype=to), SHAPE))
+        yield from each_dtype(
+            NUMBERS, lambda to, op=op: call(op, PLACES, values(5, dtype=to), SHAPE, OTHER, values(4, dtype=to), SHAPE)
+        )
         yield call(op, PLACES[:0], values(0), SHAPE, OTHER, values(4), SHAPE)
         yield refused("must be the same", op, PLACES, values(5), SHAPE, OTHER, values(4), SHAPE + 1)
     for op in ("SparseReduceSumSparse", "SparseReduceMaxSparse"):
@@ -121,7 +129,9 @@ def arithmetic():
     yield refused("do not fit", "SparseAddGrad", values(4), PLACES, OTHER, sums)
 
     yield call("SparseMatMul", values(3, 4), values(4, 2), a_is_sparse=True)
-    yield call("SparseMatMul", values(4, 3, dtype=bfloat16), values(2, 4, dtype=bfloat16), transpose_a=True, transpose_b=True)
+    yield call(
+        "SparseMatMul", values(4, 3, dtype=bfloat16), values(2, 4, dtype=bfloat16), transpose_a=True, transpose_b=True
+    )
     yield refused("", "SparseMatMul", values(3, 4), values(3, 2))
 
 
@@ -152,7 +162,12 @@ def sets():
 
     for normalize in (True, False):
         for dtype in (np.int64, np.float32, np.bytes_):
-            yield call("EditDistance", *sequences(dtype, [9, 0, 2, 0, 7]), *sequences(dtype, [7, 3, 0, 0, 9, 1]), normalize=normalize)
+            yield call(
+                "EditDistance",
+                *sequences(dtype, [9, 0, 2, 0, 7]),
+                *sequences(dtype, [7, 3, 0, 0, 9, 1]),
+                normalize=normalize,
+            )
     yield refused("rank", "EditDistance", *[L([[0]]), L([1]), L([1])] * 2)
 
 
@@ -224,4 +239,13 @@ def ragged():
 
 
 def cases():
-    return [*dense_results(), *sparse_results(), *layouts(), *arithmetic(), *sets(), *counts(), *serialized(), *ragged()]
+    return [
+        *dense_results(),
+        *sparse_results(),
+        *layouts(),
+        *arithmetic(),
+        *sets(),
+        *counts(),
+        *serialized(),
+        *ragged(),
+    ]

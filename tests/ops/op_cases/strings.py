@@ -34,7 +34,9 @@ def measures():
 
     words = S(["héllo wörld", "漢字かな", "abcde"])
     for unit in ("BYTE", "UTF8_CHAR"):
-        yield from (call("Substr", words, *bounds, unit=unit) for bounds in ([0, 3], [4, 99], [-3, 2], [-2, 9], [1, -1]))
+        yield from (
+            call("Substr", words, *bounds, unit=unit) for bounds in ([0, 3], [4, 99], [-3, 2], [-2, 9], [1, -1])
+        )
         yield call("Substr", words, L([[0], [2]]), L([[1], [2]]), unit=unit)
         yield call("Substr", words, [1, 2, 3], [3, 2, 0], unit=unit)
         yield call("Substr", S("héllo"), [0, 1, 5], [2, 2, 2], unit=unit)
@@ -164,7 +166,9 @@ def unicode():
         yield from (call(op, texts, input_encoding="UTF-8", errors="strict") for texts in SHAPES)
         for errors in ("replace", "ignore"):
             yield call(op, BROKEN, input_encoding="utf8", errors=errors, Tsplits=np.int32)
-            yield call(op, BROKEN, input_encoding="UTF-8", errors=errors, replacement_char=63, replace_control_characters=True)
+            yield call(
+                op, BROKEN, input_encoding="UTF-8", errors=errors, replacement_char=63, replace_control_characters=True
+            )
         yield from (call(op, texts, input_encoding=name) for name, texts in wide.items())
         yield from (call(op, BROKEN, input_encoding=name) for name in ("US-ASCII", "ISO-8859-1"))
         yield refused("invalid character", op, BROKEN, input_encoding="UTF-8", errors="strict")
@@ -172,10 +176,14 @@ def unicode():
     for name in ("UTF-8", "UTF-16-BE", "UTF-32-BE"):
         for errors in ("replace", "ignore"):
             yield call("UnicodeTranscode", BROKEN, input_encoding="UTF-8", output_encoding=name, errors=errors)
-            yield call("UnicodeEncode", [97, 0x110000, 0x1F600, -1, 233], L([0, 3, 3, 5]), output_encoding=name, errors=errors)
+            yield call(
+                "UnicodeEncode", [97, 0x110000, 0x1F600, -1, 233], L([0, 3, 3, 5]), output_encoding=name, errors=errors
+            )
     yield call("UnicodeEncode", [0xD800, 0xFFFE, 0xFDD0, 65], [0, 4], output_encoding="UTF-8", replacement_char=63)
     yield call("UnicodeTranscode", wide["UTF-16-BE"], input_encoding="UTF-16-BE", output_encoding="UTF-8")
-    yield refused("invalid", "UnicodeTranscode", BROKEN, input_encoding="UTF-8", output_encoding="UTF-8", errors="strict")
+    yield refused(
+        "invalid", "UnicodeTranscode", BROKEN, input_encoding="UTF-8", output_encoding="UTF-8", errors="strict"
+    )
     yield refused("code point", "UnicodeEncode", [-5], L([0, 1]), output_encoding="UTF-8", errors="strict")
     yield refused("do not fit", "UnicodeEncode", [65], L([0, 2]), output_encoding="UTF-8")
     yield call("UnicodeScript", [*map(ord, "a1 ЖΩא漢かカ한กअ😀\u0301"), -1, 0xD800, 0x10FFFF, 0x110000])
@@ -230,7 +238,10 @@ def hashes():
 
 def crosses():
     indices, shapes = (L([[0, 0], [0, 1], [2, 0]]), L([[0, 0], [1, 0], [2, 0], [2, 1]])), (L([3, 2]), L([3, 2]))
-    sparse, dense = (S(["a", "b", "c"]), L([5, -6, 2**40, 8])), (S([["x", "y"], ["z", ""], ["u", "v"]]), L([[1], [2], [3]]))
+    sparse, dense = (
+        (S(["a", "b", "c"]), L([5, -6, 2**40, 8])),
+        (S([["x", "y"], ["z", ""], ["u", "v"]]), L([[1], [2], [3]])),
+    )
     joined = {"hashed_output": False, "num_buckets": 0, "hash_key": 0}
     hashed = [{"hashed_output": True, "num_buckets": count, "hash_key": 956888297470} for count in (0, 100)]
     for inputs in ((indices, sparse, shapes, dense), (indices, sparse, shapes, ()), ((), (), (), dense)):
@@ -244,8 +255,13 @@ def crosses():
     ragged = ((S(["p", "q", "r", "s"]), L([1, 2, 3])), (L([0, 2, 3, 4]), L([0, 1, 1, 3])))
     inputs = (*ragged, indices[:1], sparse[:1], shapes[:1], dense)
     yield call("RaggedCross", *inputs, input_order="RDSRD", **joined, out_values_type=np.bytes_, out_row_splits_type=L)
-    yield from (call("RaggedCross", *inputs, input_order="DRRDS", **how, out_values_type=L, out_row_splits_type=L) for how in hashed)
-    yield refused("input_order", "RaggedCross", *inputs, input_order="RS", **hashed[0], out_values_type=L, out_row_splits_type=L)
+    yield from (
+        call("RaggedCross", *inputs, input_order="DRRDS", **how, out_values_type=L, out_row_splits_type=L)
+        for how in hashed
+    )
+    yield refused(
+        "input_order", "RaggedCross", *inputs, input_order="RS", **hashed[0], out_values_type=L, out_row_splits_type=L
+    )
 
 
 def ordinary():

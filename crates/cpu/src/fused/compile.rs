@@ -42,6 +42,8 @@ fn codes(prim: &Prim, operand: DType) -> Option<&'static [Code]> {
             UnaryOp::Tanh => &[Tanh],
             UnaryOp::Erf => &[Erf],
             UnaryOp::Erfc => &[Erfc],
+            UnaryOp::Sin => &[Sin],
+            UnaryOp::Cos => &[Cos],
             _ => return None,
         },
         (Prim::Binary(op), F32 | I32 | U32 | Bool) => match (op, operand == F32) {

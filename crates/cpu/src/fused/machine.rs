@@ -17,7 +17,7 @@ pub(super) const MAX_TILE: usize = TILE_VECTORS * 16;
 pub(super) enum Code {
     Load, Store,
     Neg, Abs, Sign, Relu, Floor, Ceil, Round, Square, Sqrt, Rsqrt,
-    Exp, Expm1, Log, Log1p, Sigmoid, Tanh, Erf, Erfc,
+    Exp, Expm1, Log, Log1p, Sigmoid, Tanh, Erf, Erfc, Sin, Cos,
     Not, MaskToFloat, IntToFloat, Nothing,
     Add, Sub, SubFrom, Mul, Div, DivInto, Max, Min,
     Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual,
@@ -70,7 +70,7 @@ fn long_function<S: Simd>(simd: S, code: Code, tile: &mut [S::f32s; TILE_VECTORS
             }
         };
     }
-    simd.vectorize(#[inline(always)] || dispatch!(Exp => exp, Expm1 => expm1, Log => log, Log1p => log1p, Sigmoid => sigmoid, Tanh => tanh, Erf => erf, Erfc => erfc));
+    simd.vectorize(#[inline(always)] || dispatch!(Exp => exp, Expm1 => expm1, Log => log, Log1p => log1p, Sigmoid => sigmoid, Tanh => tanh, Erf => erf, Erfc => erfc, Sin => sin, Cos => cos));
 }
 
 /// # Safety
@@ -145,7 +145,9 @@ unsafe fn interpret<S: Simd>(simd: S, program: &[Instruction], cursors: *const C
                     | Code::Sigmoid
                     | Code::Tanh
                     | Code::Erf
-                    | Code::Erfc) => {
+                    | Code::Erfc
+                    | Code::Sin
+                    | Code::Cos) => {
                         let mut stored = tile;
                         long_function(simd, code, &mut stored);
                         tile = stored;

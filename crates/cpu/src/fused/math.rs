@@ -2,12 +2,16 @@
 //!
 //! The polynomials are minimax fits of the relative error on the stated intervals. NaNs pass through.
 
-use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI, LOG2_E};
 
 use fearless_simd::prelude::*;
 
 /// ln 2 in two parts, the first so short that its product with an exponent is exact.
 const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+/// π/2 in four parts, the first three so short that their products with a count of quarter turns are exact.
+const QUARTER_TURN: [f32; 4] = [3217.0 / 2_048.0, -2391.0 / 536_870_912.0, -3829.0 / 4_398_046_511_104.0, 6.223372e-14];
+/// Adding this rounds to an integer and leaves it in the low bits.
+const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
 /// `(expm1(r) - r) / r²` for `|r| <= ln(2) / 2`.
 const EXPM1: [f32; 5] = [0.5, 0.166_665_73, 0.041_666_86, 0.008_363_740_5, 0.001_390_153];
 /// `erf(x) / x` in `x²`, for `|x| <= 1`.
@@ -64,8 +68,6 @@ fn clamp<S: Simd>(simd: S, x: S::f32s, low: f32, high: f32) -> S::f32s {
 /// `n` and `p` such that `exp(x) = 2^n (1 + p)`.
 #[inline(always)]
 fn exp_parts<S: Simd>(simd: S, x: S::f32s) -> (S::i32s, S::f32s) {
-    // Adding this rounds to an integer and leaves it in the low bits.
-    const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
     let shifted = x.mul_add(LOG2_E, ROUNDER);
     let n = shifted - ROUNDER;
     let r = n.mul_add(-LN_2[1], n.mul_add(-LN_2[0], x));
@@ -127,6 +129,38 @@ pub(super) fn log1p<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     // The quotient undoes the rounding of the sum.
     let sum = x + 1.0;
     (sum.simd_eq(1.0) | sum.simd_eq(f32::INFINITY)).select(x, log(simd, sum) * (x / (sum - 1.0)))
+}
+
+/// The sine of `x` and so many quarter turns. `exact` is the same function, for angles of many turns.
+#[inline(always)]
+fn turned_sine<S: Simd>(simd: S, x: S::f32s, quarters: i32, exact: fn(f64) -> f64) -> S::f32s {
+    let shifted = x.mul_add(FRAC_2_PI, ROUNDER);
+    let (n, quadrant) = (shifted - ROUNDER, shifted.bitcast::<S::i32s>() + quarters);
+    let mut r = x;
+    for part in QUARTER_TURN {
+        r = n.mul_add(-part, r);
+    }
+    let sine = r * polynomial(simd, r * r, [1.0, -1.0 / 6.0, 1.0 / 120.0, -1.0 / 5040.0, 1.0 / 362_880.0]);
+    let cosine = polynomial(simd, r * r, [1.0, -0.5, 1.0 / 24.0, -1.0 / 720.0, 1.0 / 40_320.0]);
+    let magnitude: S::i32s = (quadrant & 1).simd_eq(0).select(sine.bitcast::<S::i32s>(), cosine.bitcast());
+    let mut value: S::f32s = (magnitude ^ ((quadrant & 2) << 30u32)).bitcast();
+    const MAX_ANGLE: f32 = 6000.0;
+    if x.abs().simd_gt(MAX_ANGLE).any_true() {
+        for (value, &x) in value.as_mut_slice().iter_mut().zip(x.as_slice()).filter(|(_, x)| x.abs() > MAX_ANGLE) {
+            *value = exact(x.into()) as f32;
+        }
+    }
+    value
+}
+
+#[inline(always)]
+pub(super) fn sin<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    turned_sine(simd, x, 0, f64::sin)
+}
+
+#[inline(always)]
+pub(super) fn cos<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    turned_sine(simd, x, 1, f64::cos)
 }
 
 /// `erfc(|x|)`.

@@ -49,6 +49,9 @@ pub fn evaluate_into(prim: &Prim, operands: &[Operand], ty: &Type, result: &mut 
         (Prim::RandomBits(_, offset), [key, counter]) => {
             philox::fill(key.values(), counter.values(), *offset, cast_slice_mut(result));
         }
+        (Prim::Routine(routine), _) => {
+            routine.run(&Vec::from_iter(operands.iter().map(|x| x.bytes)), 0..routine.work(ty)[0], result);
+        }
         (Prim::Check(check), &[ok, shown]) => {
             if let Some(position) = ok.values::<Bool>().iter().position(|ok| !ok.get()) {
                 return Err(failure(check, shown, position));

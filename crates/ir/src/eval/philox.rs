@@ -4,11 +4,24 @@ const MULTIPLIERS: [u64; 2] = [0xD251_1F53, 0xCD9E_8D57];
 const KEY_STEPS: [u32; 2] = [0x9E37_79B9, 0xBB67_AE85];
 const ROUNDS: u32 = 10;
 /// Blocks computed side by side, so that the compiler can use whole vectors.
-const LANES: usize = 32;
+const WIDE: usize = 32;
 
 /// Fills `result` with the stream of a two-word `key` and a four-word `counter`, from element `offset` on.
 #[inline(always)]
-pub fn fill(key: &[u32], counter: &[u32], offset: u64, mut result: &mut [u32]) {
+pub fn fill(key: &[u32], counter: &[u32], offset: u64, result: &mut [u32]) {
+    fill_by::<WIDE>(key, counter, offset, result);
+}
+
+/// The block of four elements with this index in the stream.
+#[inline]
+pub fn block(key: &[u32], counter: &[u32], index: u64) -> [u32; 4] {
+    let mut block = [0; 4];
+    fill_by::<1>(key, counter, index.wrapping_mul(4), &mut block);
+    block
+}
+
+#[inline(always)]
+fn fill_by<const LANES: usize>(key: &[u32], counter: &[u32], offset: u64, mut result: &mut [u32]) {
     let start = counter.iter().rev().fold(0u128, |wide, &word| wide << 32 | u128::from(word));
     let (mut block, mut skipped) = (start.wrapping_add((offset / 4).into()), (offset % 4) as usize);
     while !result.is_empty() {

@@ -50,7 +50,7 @@ pub fn unary_f64(op: UnaryOp, x: f64) -> f64 {
         Asinh => libm::asinh(x),
         Acosh => libm::acosh(x),
         Atanh => libm::atanh(x),
-        Not => unreachable!("floats have no {op:?}"),
+        Not | Conj => unreachable!("floats have no {op:?}"),
     }
 }
 
@@ -182,8 +182,35 @@ impl Wide for Complex64 {
     }
 
     fn unary(self, op: UnaryOp, _: DType) -> Self {
+        use UnaryOp::*;
+        let Self { re, im } = self;
         match op {
-            UnaryOp::Neg => -self,
+            Neg => -self,
+            Conj => self.conj(),
+            Sign if self == Self::ZERO => self,
+            Sign => self / self.norm(),
+            Sqrt => self.sqrt(),
+            Rsqrt => self.sqrt().inv(),
+            Exp => self.exp(),
+            Expm1 => Self::new(re.exp_m1() * im.cos() - 2.0 * (im / 2.0).sin().powi(2), re.exp() * im.sin()),
+            Log => self.ln(),
+            Log1p if self.l1_norm() < 0.5 => Self::new((re * (re + 2.0) + im * im).ln_1p() / 2.0, im.atan2(re + 1.0)),
+            Log1p => (self + 1.0).ln(),
+            Sigmoid if re < 0.0 => self.exp() / (self.exp() + 1.0),
+            Sigmoid => ((-self).exp() + 1.0).inv(),
+            // Beyond this the quotient of two huge numbers is 1 to the last bit.
+            Tanh => Self::new(re.clamp(-300.0, 300.0), im).tanh(),
+            Tan => Self::new(re, im.clamp(-300.0, 300.0)).tan(),
+            Sin => self.sin(),
+            Cos => self.cos(),
+            Asin => self.asin(),
+            Acos => self.acos(),
+            Atan => self.atan(),
+            Sinh => self.sinh(),
+            Cosh => self.cosh(),
+            Asinh => self.asinh(),
+            Acosh => self.acosh(),
+            Atanh => self.atanh(),
             _ => unreachable!("complex numbers have no {op:?}"),
         }
     }
@@ -194,6 +221,8 @@ impl Wide for Complex64 {
             BinaryOp::Sub => self - other,
             BinaryOp::Mul => self * other,
             BinaryOp::Div => self / other,
+            BinaryOp::Pow if self == Self::ZERO && other.re > 0.0 => self,
+            BinaryOp::Pow => self.powc(other),
             _ => unreachable!("complex numbers have no {op:?}"),
         }
     }

@@ -59,7 +59,12 @@ pub(crate) fn backward<'b>(
     is_active: &dyn Fn(Expr) -> bool,
 ) -> Result<Vec<Option<Expr<'b>>>> {
     let (builder, body) = (node.builder(), &scan.body);
-    let is_carried = |param: usize| param < scan.carries && body.params[param].dtype.is_float();
+    let is_carried = |param: usize| {
+        param < scan.carries && {
+            let dtype = body.params[param].dtype;
+            dtype.is_float() || dtype.is_complex()
+        }
+    };
     let wanted: Vec<_> = (0..operands.len()).map(|param| is_carried(param) || is_active(operands[param])).collect();
     let carried: Vec<_> = (0..scan.carries).filter(|&param| is_carried(param)).collect();
 

@@ -39,6 +39,7 @@ fn shifted(prim: &Prim, length: usize) -> Option<Prim> {
             prim.clone()
         }
         Prim::Marker(_) | Prim::Check(_) | Prim::Dot => prim.clone(),
+        Prim::Routine(routine) if routine.maps_all() => prim.clone(),
         Prim::Reshape(shape) => Prim::Reshape(prefixed(shape, length)),
         Prim::Broadcast(shape) => Prim::Broadcast(prefixed(shape, length)),
         Prim::Reduce(op, shape) => Prim::Reduce(*op, prefixed(shape, length)),

@@ -96,6 +96,11 @@ impl<'b> Narrower<'b> {
             (Prim::Dot, &[lhs, rhs], Some(split @ Split::LEADING)) if lhs.rank() == 2 => {
                 part.slice_at(lhs, split)?.dot(rhs)
             }
+            (Prim::Routine(routine), _, Some(split)) if split.axis < routine.batch_rank(&node.ty) => {
+                let (mapped, shared) = operands.split_at(routine.mapped);
+                let narrowed = mapped.iter().map(|&operand| self.narrow(operand, part)).collect::<Result<Vec<_>>>()?;
+                builder.emit(node.prim.clone(), &[&narrowed, shared].concat())
+            }
             (Prim::RandomBits(_, offset), ..) if part.outer == 1 => {
                 builder.emit(Prim::RandomBits(shape, offset + skipped as u64), &operands)
             }

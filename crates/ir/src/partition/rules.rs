@@ -95,6 +95,10 @@ impl<'b> Pass<'b> {
             Prim::Conv(conv) if axis == 0 && conv.pass == ConvPass::FilterGrad => all_then(Partial),
             Prim::Conv(_) if axis == 0 && index == 0 => Some((vec![same, Replicated], same)),
             Prim::Pool(_) if axis == 0 => all_then(same),
+            Prim::Routine(routine) if index < routine.mapped && axis < routine.batch_rank(&node.ty) => {
+                let label = |index: usize| if index < routine.mapped { same } else { Replicated };
+                Some(((0..node.operands.len()).map(label).collect(), same))
+            }
             _ => None,
         }
     }

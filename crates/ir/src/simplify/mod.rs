@@ -2,9 +2,9 @@
 
 mod indexing;
 
-use ringstep_tensor::{Dims, Result, Shape};
+use ringstep_tensor::{DType, Dims, Result, Shape};
 
-use crate::{BinaryOp, CompareOp, Expr, Pool, PoolPass, Prim, Span, Type};
+use crate::{BinaryOp, CompareOp, Expr, Pool, PoolPass, Prim, Span, Type, UnaryOp};
 
 /// Something simpler than `prim` applied to `operands`, whose result has type `ty`.
 pub(crate) fn rewrite<'b>(prim: &Prim, operands: &[Expr<'b>], ty: &Type) -> Result<Option<Expr<'b>>> {
@@ -21,6 +21,11 @@ pub(crate) fn rewrite<'b>(prim: &Prim, operands: &[Expr<'b>], ty: &Type) -> Resu
         Prim::Reshape(_) | Prim::Transpose(_) | Prim::Broadcast(_) | Prim::Slice(_) => layout(prim, x, ty),
         Prim::Binary(BinaryOp::Pow) if operands[1].is_all(2.0) => Ok(Some(x.square())),
         Prim::Binary(BinaryOp::Pow) if operands[1].is_all(3.0) => Ok(Some(x.square() * x)),
+        Prim::Unary(UnaryOp::Conj) => Ok(x.operands_if(|inner| inner == prim).map(|inner| inner[0])),
+        // Products of halves are summed in single precision anyway, and that has tuned kernels.
+        Prim::Dot | Prim::Conv(_) if matches!(ty.dtype, DType::F16 | DType::BF16) => {
+            Ok(Some(x.cast(DType::F32).apply(prim.clone(), &[operands[1].cast(DType::F32)])?.cast(ty.dtype)))
+        }
         Prim::Binary(BinaryOp::Add) => indexing::sum_of_sparse(x, operands[1]),
         Prim::Gather(at) => indexing::gather_as_slice(*at, x, operands[1], ty),
         Prim::Scatter(at, op) => indexing::scatter_as_whole(*at, *op, operands),

@@ -77,9 +77,7 @@ impl<'b> Tracer<'b> {
         let mut fixed: Vec<_> = values.iter().map(|value| builder.bound(value.ty())).collect();
         let mut stand_ins = fixed.iter();
         let arriving = results.iter().map(|result| match *result {
-            Operand::Tensor(value) if value.dtype().is_float() => {
-                Ok(Operand::Tensor(*stand_ins.next().unwrap_or(&value)))
-            }
+            Operand::Tensor(value) if value.is_inexact() => Ok(Operand::Tensor(*stand_ins.next().unwrap_or(&value))),
             Operand::Tensor(value) => builder.zeros(&value.ty()).map(Operand::Tensor),
             other => Ok(other),
         });
@@ -112,7 +110,7 @@ impl<'b> Tracer<'b> {
     pub(super) fn differentiable(&mut self, operand: Operand<'b>) -> Result<Option<Expr<'b>>> {
         match operand {
             Operand::Handle(slot) if self.is_variable(slot) && self.variable_type(slot)?.is_some() => {
-                Ok(Some(self.read(slot)?).filter(|value| value.dtype().is_float()))
+                Ok(Some(self.read(slot)?).filter(|value| value.is_inexact()))
             }
             other => Ok(other.float()),
         }

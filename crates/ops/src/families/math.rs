@@ -1,7 +1,7 @@
 //! Element-wise arithmetic, comparisons, logic and casts.
 
 use ringstep_ir::{BinaryOp, CompareOp, Expr, UnaryOp};
-use ringstep_tensor::{DType, Result, Shape, bail, ensure};
+use ringstep_tensor::{DType, Result, Shape, ensure};
 
 use super::common::{alike, expect_same_shape, formulas};
 use crate::Lowering;
@@ -72,11 +72,11 @@ fn declare_unary(ops: &mut Registry) {
     });
     formulas!(ops, "(x: bool) -> (y: bool)", |cx, [x]| { LogicalNot => !x, });
     formulas!(ops, "(y: T, dy: T) -> (z: T) {T: type}", |cx, [y, dy]| {
-        SqrtGrad => alongside(dy, y)? * 0.5 / y,
-        RsqrtGrad => alongside(dy, y)? * -0.5 * y * y.square(),
+        SqrtGrad => alongside(dy, y)? * 0.5 / y.conj(),
+        RsqrtGrad => alongside(dy, y)? * -0.5 * (y * y.square()).conj(),
         SigmoidGrad => alongside(dy, y)? * y * (1.0 - y),
         TanhGrad => alongside(dy, y)? * (1.0 - y.square()),
-        ReciprocalGrad | InvGrad => -alongside(dy, y)? * y.square(),
+        ReciprocalGrad | InvGrad => -alongside(dy, y)? * y.square().conj(),
     });
 }
 
@@ -93,7 +93,7 @@ fn declare_binary(ops: &mut Registry) {
         Pow => power(cx, x, y)?,
         Maximum => x.max(y),
         Minimum => x.min(y),
-        SquaredDifference => squared_difference(x, y)?,
+        SquaredDifference => (x - y) * (x - y).conj(),
         // The operand that is not used is replaced first, so that no NaN reaches a gradient.
         DivNoNan => (x / y.unless(y.equal(0.0), 1.0)).unless(y.equal(0.0), 0.0),
         MulNoNan => x.unless(y.equal(0.0) & !x.is_finite(), 0.0) * y,
@@ -170,19 +170,6 @@ fn power<'b>(cx: &Lowering<'_, 'b>, x: Expr<'b>, y: Expr<'b>) -> Result<Expr<'b>
     })
 }
 
-fn squared_difference<'b>(x: Expr<'b>, y: Expr<'b>) -> Result<Expr<'b>> {
-    refuse_complex(x)?;
-    Ok((x - y).square())
-}
-
-/// For the forms of ops that take the conjugate of a complex number.
-pub(super) fn refuse_complex(x: Expr) -> Result<()> {
-    if x.dtype().is_complex() {
-        bail!(Unimplemented, "conjugating {} is not supported", x.dtype());
-    }
-    Ok(())
-}
-
 fn equality(cx: &mut Lowering, op: CompareOp) -> Result<()> {
     let [x, y] = cx.inputs()?;
     if !cx.attr::<bool>("incompatible_shape_error")? && x.shape().broadcast(&y.shape()).is_err() {
@@ -193,11 +180,27 @@ fn equality(cx: &mut Lowering, op: CompareOp) -> Result<()> {
 
 fn cast(cx: &mut Lowering) -> Result<()> {
     let (x, dtype) = (cx.input(0)?, cx.attr::<DType>("DstT")?);
-    let is_inexact = |dtype: DType| dtype.is_float() || dtype.is_complex();
-    if cx.attr("Truncate")? && x.dtype() != dtype && is_inexact(x.dtype()) && is_inexact(dtype) {
-        bail!(Unimplemented, "Truncate = true is not supported");
-    }
-    cx.output(x.cast(dtype))
+    cx.output(if cx.attr("Truncate")? { truncated_for(x, dtype)? } else { x }.cast(dtype))
+}
+
+/// Floats without the bits that a narrower dtype has no room for, so that a cast to it does not round.
+fn truncated_for(x: Expr<'_>, dtype: DType) -> Result<Expr<'_>> {
+    let fraction_bits = |dtype| match dtype {
+        DType::BF16 => Some(7),
+        DType::F16 => Some(10),
+        DType::F32 | DType::C64 => Some(23),
+        DType::F64 | DType::C128 => Some(52),
+        _ => None,
+    };
+    let (lost, integer) = match (fraction_bits(x.dtype()), fraction_bits(dtype)) {
+        (Some(own @ 23), Some(kept)) if own > kept => (own - kept, DType::I32),
+        // TensorFlow rounds doubles to bfloat16 either way.
+        (Some(own @ 52), Some(kept)) if own > kept && dtype != DType::BF16 => (own - kept, DType::I64),
+        _ => return Ok(x),
+    };
+    let truncated = (x.bitcast(integer)? & -2f64.powi(lost)).bitcast(x.dtype())?;
+    // The second term is zero, and carries the gradient.
+    Ok((truncated + (x - x.stop_gradient())).when(x.is_finite(), x))
 }
 
 /// The first `Select`, whose condition is a scalar, has the operands' shape, or has one element per row.

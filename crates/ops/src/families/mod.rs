@@ -11,7 +11,6 @@ mod einsum;
 pub(crate) mod files;
 mod gather;
 mod graph;
-mod linear_algebra;
 mod maps;
 mod math;
 mod normalization;
@@ -51,7 +50,6 @@ pub(crate) fn declare(ops: &mut Registry) {
     files::declare(ops);
     gather::declare(ops);
     graph::declare(ops);
-    linear_algebra::declare(ops);
     maps::declare(ops);
     math::declare(ops);
     normalization::declare(ops);

@@ -1,10 +1,9 @@
 //! Matrix products.
 
 use ringstep_ir::Expr;
-use ringstep_tensor::Result;
+use ringstep_tensor::{DType, Result};
 
 use super::common::{expect_rank, formulas};
-use super::math::refuse_complex;
 use crate::Lowering;
 use crate::registry::Registry;
 
@@ -12,12 +11,12 @@ pub(super) fn declare(ops: &mut Registry) {
     ops.op(
         "MatMul(a: T, b: T) -> (product: T) {transpose_a: bool = false, transpose_b: bool = false, T: type, \
          grad_a: bool = false, grad_b: bool = false}",
-        |cx| {
-            let [a, b] = cx.inputs()?;
-            expect_rank(a, 2, "a")?;
-            expect_rank(b, 2, "b")?;
-            cx.output(transposed_if(a, cx.attr("transpose_a")?)?.dot(transposed_if(b, cx.attr("transpose_b")?)?)?)
-        },
+        |cx| single(cx, cx.attr("T")?),
+    );
+    ops.op(
+        "SparseMatMul(a: Ta, b: Tb) -> (product: float32) {transpose_a: bool = false, transpose_b: bool = false, \
+         a_is_sparse: bool = false, b_is_sparse: bool = false, Ta: type = float32, Tb: type = float32}",
+        |cx| single(cx, DType::F32),
     );
     formulas!(ops, "(x: T, y: T) -> (output: T) {T: type, adj_x: bool = false, adj_y: bool = false, \
          grad_x: bool = false, grad_y: bool = false}", |cx, [x, y]| {
@@ -29,14 +28,18 @@ pub(super) fn declare(ops: &mut Registry) {
     });
 }
 
+fn single(cx: &mut Lowering, dtype: DType) -> Result<()> {
+    let [a, b] = cx.inputs()?.map(|x| x.cast(dtype));
+    expect_rank(a, 2, "a")?;
+    expect_rank(b, 2, "b")?;
+    cx.output(transposed_if(a, cx.attr("transpose_a")?)?.dot(transposed_if(b, cx.attr("transpose_b")?)?)?)
+}
+
 fn transposed_if(x: Expr<'_>, transpose: bool) -> Result<Expr<'_>> {
     if transpose { x.matrix_transpose() } else { Ok(x) }
 }
 
 fn batched<'b>(cx: &Lowering, x: Expr<'b>, y: Expr<'b>) -> Result<Expr<'b>> {
-    let (adjoint_x, adjoint_y) = (cx.attr("adj_x")?, cx.attr("adj_y")?);
-    if adjoint_x || adjoint_y {
-        refuse_complex(x)?;
-    }
-    transposed_if(x, adjoint_x)?.dot(transposed_if(y, adjoint_y)?)
+    let adjoint_if = |x: Expr<'b>, name| if cx.attr(name)? { x.adjoint() } else { Ok(x) };
+    adjoint_if(x, "adj_x")?.dot(adjoint_if(y, "adj_y")?)
 }

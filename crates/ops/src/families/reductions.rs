@@ -4,7 +4,6 @@ use ringstep_ir::{BinaryOp, Expr, Indexing, Prim, Span};
 use ringstep_tensor::{DType, Result, ensure};
 
 use super::common::{alike, as_indices, distinct_axes, expect_rank, is_below, natural, widened};
-use super::math::refuse_complex;
 use crate::Lowering;
 use crate::registry::Registry;
 
@@ -31,8 +30,8 @@ pub(super) fn declare(ops: &mut Registry) {
     });
     alike!(ops, "(x: T, axis: Tidx) -> (out: T) \
         {exclusive: bool = false, reverse: bool = false, T: type, Tidx: type = int32}", {
-        Cumsum => |cx| running(cx, Add, 0.0),
-        Cumprod => |cx| running(cx, Mul, 1.0),
+        Cumsum => |cx| running(cx, 0.0, |x, axis| x.apply(Prim::Cumulative(Add, axis), &[])),
+        Cumprod => |cx| running(cx, 1.0, |x, axis| x.apply(Prim::Cumulative(Mul, axis), &[])),
     });
     ops.op(
         "TopKV2(input: T, k: Tk) -> (values: T, indices: index_type) {sorted: bool = true, T: type, \
@@ -62,8 +61,7 @@ fn mean<'b>(x: Expr<'b>, axes: &[usize]) -> Result<Expr<'b>> {
 }
 
 fn norm<'b>(x: Expr<'b>, axes: &[usize]) -> Result<Expr<'b>> {
-    refuse_complex(x)?;
-    let squares = widened(x).square().sum(axes)?;
+    let squares = (widened(x) * widened(x).conj()).sum(axes)?;
     Ok(if x.dtype().is_integer() { squares.cast(DType::F64) } else { squares }.sqrt())
 }
 
@@ -73,10 +71,15 @@ fn position(cx: &mut Lowering, op: BinaryOp) -> Result<()> {
     cx.output(x.apply(Prim::ArgReduce(op, axis), &[])?.squeeze(&[axis])?.cast(cx.attr("output_type")?))
 }
 
-fn running(cx: &mut Lowering, op: BinaryOp, identity: f64) -> Result<()> {
+/// A fold along an axis that `inclusive` computes from the front, with each element included.
+pub(super) fn running<'b>(
+    cx: &mut Lowering<'_, 'b>,
+    identity: f64,
+    inclusive: impl Fn(Expr<'b>, usize) -> Result<Expr<'b>>,
+) -> Result<()> {
     let (x, reverse) = (cx.input(0)?, cx.attr::<bool>("reverse")?);
     let (axis, shape) = (cx.axis_input(1, x.rank())?, x.shape());
-    let mut totals = if reverse { x.reverse(axis)? } else { x }.apply(Prim::Cumulative(op, axis), &[])?;
+    let mut totals = inclusive(if reverse { x.reverse(axis)? } else { x }, axis)?;
     if cx.attr("exclusive")? && shape[axis] > 0 {
         let mut later = Span::whole(&shape);
         later[axis] = (1..shape[axis]).into();

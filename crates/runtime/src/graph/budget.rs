@@ -106,6 +106,7 @@ fn work(graph: &Graph) -> usize {
         Prim::Conv(conv) => {
             conv.input.count().saturating_mul(conv.features / conv.groups * conv.window.size.iter().product::<usize>())
         }
+        Prim::Routine(routine) => routine.work(&node.ty).into_iter().fold(1, usize::saturating_mul),
         Prim::Scan(scan) => work(&scan.body).saturating_mul(scan.length),
         _ => node.ty.count(),
     };

@@ -62,6 +62,10 @@ impl Environment for Scope<'_> {
         self.context.0.budget.processes.1
     }
 
+    fn read_file(&self, name: &Tensor) -> Result<Vec<u8>> {
+        Scope::read_file(self, name)
+    }
+
     fn evaluate(&self, graph: &Graph, mut params: Vec<Tensor>) -> Result<Tensor> {
         let (budget, mut outputs) = (&self.context.0.budget, Vec::new());
         let executable = Executable::compile(std::slice::from_ref(graph), budget.settings)?;
