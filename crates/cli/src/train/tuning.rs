@@ -48,36 +48,41 @@ pub struct Scheduling {
     #[arg(long, value_name = "N")]
     decay_steps: Option<NonZeroU64>,
     /// How much an exponential or inverse-time rate falls in that many steps
-    #[arg(long, value_name = "X")]
+    #[arg(long, value_name = "X", value_parser = finite)]
     decay_rate: Option<f64>,
     /// Let it fall all at once, at the end of those steps
     #[arg(long)]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     staircase: bool,
     /// The share of the rate that a cosine ends at [default: 0]
-    #[arg(long, value_name = "X")]
+    #[arg(long, value_name = "X", value_parser = finite)]
     alpha: Option<f64>,
     /// The steps before the first restart [default: an epoch]
     #[arg(long, value_name = "N")]
     first_decay_steps: Option<NonZeroU64>,
     /// How many times longer the decay is after each restart [default: 2]
-    #[arg(long, value_name = "X")]
+    #[arg(long, value_name = "X", value_parser = finite)]
     t_mul: Option<f64>,
     /// What each restart multiplies the rate by [default: 1]
-    #[arg(long, value_name = "X")]
+    #[arg(long, value_name = "X", value_parser = finite)]
     m_mul: Option<f64>,
     /// The rate that a polynomial ends at [default: 0.0001]
-    #[arg(long, value_name = "X")]
+    #[arg(long, value_name = "X", value_parser = finite)]
     end_learning_rate: Option<f64>,
     /// The polynomial's power [default: 1]
-    #[arg(long, value_name = "X")]
+    #[arg(long, value_name = "X", value_parser = finite)]
     power: Option<f64>,
     /// The last step of each constant rate but the last
     #[arg(long, value_name = "N,...", value_delimiter = ',')]
     boundaries: Option<Vec<u64>>,
     /// Those rates
-    #[arg(long, value_name = "X,...", value_delimiter = ',', conflicts_with = "learning_rate")]
+    #[arg(long, value_name = "X,...", value_parser = finite, value_delimiter = ',', conflicts_with = "learning_rate")]
     values: Option<Vec<f64>>,
+}
+
+/// JSON, which carries these to the schedule, has no other numbers.
+fn finite(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|number: &f64| number.is_finite()).ok_or("expected a finite number")
 }
 
 impl Optimizing {

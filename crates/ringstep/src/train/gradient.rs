@@ -28,25 +28,24 @@ impl Clipping {
 
     pub(super) fn apply<'b>(self, gradients: Vec<Gradient<'b>>) -> Result<Vec<Gradient<'b>>> {
         let scale = |squares: Expr<'b>, bound: f64| bound / squares.sqrt().max(bound);
-        let whole = |dense| Ok(Gradient { dense, rows: None });
         match self {
             Self::GlobalNorm(bound) => {
                 let squares = gradients.iter().map(Gradient::squared_norm).collect::<Result<Vec<_>>>()?;
                 let Some(total) = squares.into_iter().reduce(|sum, term| sum + term.cast(sum.dtype())) else {
                     return Ok(gradients);
                 };
+                // Here Keras adds an embedding's rows up, where it otherwise keeps them apart.
                 let scaled = |dense: Expr<'b>| dense * scale(total, bound).cast(dense.dtype());
-                gradients.iter().map(|gradient| whole(scaled(gradient.dense))).collect()
+                Ok(gradients.iter().map(|each| Gradient { dense: scaled(each.dense), rows: None }).collect())
             }
             Self::Norm(bound) => {
-                let clipped = |Gradient { dense, rows }, squares| {
-                    let scale = scale(squares, bound).cast(dense.dtype());
-                    let rows = rows.map(|rows| rows.into_iter().map(|(at, rows)| (at, rows * scale)).collect());
-                    Gradient { dense: dense * scale, rows }
+                let clip = |gradient: &Gradient<'b>| {
+                    let scale = scale(gradient.squared_norm()?, bound).cast(gradient.dense.dtype());
+                    gradient.map(|part| part * scale)
                 };
-                gradients.into_iter().map(|each| each.squared_norm().map(|squares| clipped(each, squares))).collect()
+                gradients.iter().map(clip).collect()
             }
-            Self::Value(bound) => gradients.iter().map(|each| whole(each.dense.min(bound).max(-bound))).collect(),
+            Self::Value(bound) => gradients.iter().map(|each| each.map(|part| part.min(bound).max(-bound))).collect(),
         }
     }
 }
@@ -73,11 +72,11 @@ impl<'b> Gradient<'b> {
         })
     }
 
-    pub fn squared(&self) -> Result<Expr<'b>> {
-        match self.rows {
-            Some(_) => self.add_to(self.dense.builder().zeros(&self.dense.ty())?, Expr::square),
-            None => Ok(self.dense.square()),
-        }
+    /// Maps each element, or each of its rows.
+    pub fn map(&self, map: impl Fn(Expr<'b>) -> Expr<'b>) -> Result<Self> {
+        let Some(rows) = &self.rows else { return Ok(Self { dense: map(self.dense), rows: None }) };
+        let dense = self.add_to(self.dense.builder().zeros(&self.dense.ty())?, &map)?;
+        Ok(Self { dense, rows: Some(rows.iter().map(|&(indices, rows)| (indices, map(rows))).collect()) })
     }
 
     /// The sum of the squares, in at least single precision.

@@ -148,11 +148,11 @@ impl Optimizer {
                 let unbiased = |beta| 1.0 - variable.literal(beta).pow(step.cast(variable.dtype()));
                 let alpha = rate * unbiased(BETA_2).sqrt() / unbiased(BETA_1);
                 *mean = *mean + (dense - *mean) * (1.0 - BETA_1);
-                *mean_square = *mean_square + (gradient.squared()? - *mean_square) * (1.0 - BETA_2);
+                *mean_square = *mean_square + (gradient.map(Expr::square)?.dense - *mean_square) * (1.0 - BETA_2);
                 variable - *mean * alpha / (mean_square.sqrt() + EPSILON)
             }
             (Rule::RmsProp, [mean_square, momentum @ ..]) => {
-                *mean_square = RHO * *mean_square + (1.0 - RHO) * gradient.squared()?;
+                *mean_square = RHO * *mean_square + (1.0 - RHO) * gradient.map(Expr::square)?.dense;
                 let mut change = rate * dense / (*mean_square + EPSILON).sqrt();
                 if let [momentum] = momentum {
                     change = self.momentum * *momentum + change;

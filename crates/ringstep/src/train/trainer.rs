@@ -47,9 +47,11 @@ impl Model {
             (None, None) => bail!(InvalidArgument, "training needs an objective, or the signature of a whole step"),
         };
         let group = self.context().processes();
-        let destination = Some(Members::of(group.as_deref()).or_abort(Destination::claim(self, options))?);
-        self.context().random_streams().reseed(options.seed);
-        Ok(Trainer { model: self.clone(), options: options.clone(), step, group, updates: 0, destination })
+        let (model, options) = (self.clone(), options.clone());
+        let mut trainer = Trainer { model, options, step, group, updates: 0, destination: None };
+        trainer.destination = Some(trainer.claim_destination()?);
+        self.context().random_streams().reseed(trainer.options.seed);
+        Ok(trainer)
     }
 
     /// Trains on a dataset, and returns a report for each epoch. A [`Trainer`] can also validate and be watched.
@@ -95,7 +97,7 @@ impl Trainer {
         validation: Option<&Dataset>,
         observer: &mut dyn Observer,
     ) -> Result<Vec<EpochReport>> {
-        let destination = self.destination.take().map_or_else(|| Destination::claim(&self.model, &self.options), Ok)?;
+        let destination = self.destination.take().map_or_else(|| self.claim_destination(), Ok)?;
         let Self { model, options, step, .. } = &*self;
         let examples = Examples::new(data, step, &model.names(), Purpose::Training(options.batch_size))?;
         let names = self.names_after(&examples);
@@ -119,6 +121,10 @@ impl Trainer {
     /// The plans that were compiled for the training step so far.
     pub fn plans(&self) -> Result<Vec<PlanReport>> {
         self.step.function.explain()
+    }
+
+    fn claim_destination(&self) -> Result<Destination> {
+        Members::of(self.group.as_deref()).or_abort(Destination::claim(&self.model, &self.options))
     }
 
     fn validator(&self, batch_size: Option<usize>) -> Result<Evaluator> {
