@@ -8,6 +8,7 @@ from keras import layers
 
 from bench.workloads import WORKLOADS
 from harness.agreement import assert_same_outputs, assert_same_training
+from harness.kinks import without_kinks
 from harness.subject import MODES, ONE_STEP, Subject
 
 ROWS, CLASSES, IDS = 11, 5, 13
@@ -114,13 +115,9 @@ def test_one_step_matches_keras(program, subject, mode, replicas):
 
 def test_a_whole_batch_of_resnet_without_kinks(program, tmp_path):
     """With ELU, whose slope is continuous, one step can be compared at the size that the benchmark runs."""
-
-    def smooth(layer):
-        return layers.ELU() if isinstance(layer, layers.ReLU) else layer
-
     resnet = WORKLOADS["resnet"]
     x, y = resnet.examples(resnet.batch_size)
-    subject = Subject(tmp_path, keras.models.clone_model(resnet.model(), clone_function=smooth), {"x": x}, y)
+    subject = Subject(tmp_path, without_kinks(resnet.model()), {"x": x}, y)
     for mode, replicas in (("label", 1), ("label", 2), ("step", 3)):
         assert_same_training(
             subject.by_ringstep(program, ONE_STEP, mode, replicas=replicas), subject.by_keras(ONE_STEP)

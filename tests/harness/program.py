@@ -11,9 +11,11 @@ CROSS_ENTROPY = "sparse_categorical_crossentropy"
 
 
 def flags(options):
-    """`batch_size=8, json=True, seed=None` as `--batch-size 8 --json`."""
+    """`batch_size=8, json=True, seed=None` as `--batch-size 8 --json`. A list repeats its option."""
     for name, value in options.items():
-        if value is not None and value is not False:
+        if isinstance(value, list):
+            yield from (flag for each in value for flag in flags({name: each}))
+        elif value is not None and value is not False:
             yield "--" + name.replace("_", "-")
             if value is not True:
                 yield str(value)

@@ -1,6 +1,7 @@
 """A Keras model and its data, trained in the same way by Keras and by ringstep."""
 
 from collections.abc import Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import urlencode
@@ -43,6 +44,15 @@ TWENTY_STEPS = {optimizer: Recipe(optimizer, epochs=20) for optimizer in ("sgd",
 
 def take(array, rows):
     return array if rows is None else array[list(rows)]
+
+
+@contextmanager
+def freezing(layers):
+    for layer in layers:
+        layer.trainable = False
+    yield
+    for layer in layers:
+        layer.trainable = True
 
 
 class Subject:
@@ -97,12 +107,18 @@ class Subject:
 
     def by_keras(self, recipe):
         if recipe not in self.keras_results:
-            self.model.compile(recipe.keras_optimizer(), self.keras_loss, jit_compile=False)
-            x, y = self.keras_inputs(recipe.rows), take(self.labels, recipe.rows)
-            history = self.model.fit(x, y, self.batch_size(recipe), recipe.epochs, verbose=0, shuffle=False).history
-            self.keras_results[recipe] = Training(history["loss"], self.names, self.initial, self.values())
-            self.reset()
+            self.keras_results[recipe] = self.fit(recipe, recipe.keras_optimizer())
         return self.keras_results[recipe]
+
+    def fit(self, recipe, optimizer, frozen=(), **arguments):
+        """Keras's training with this optimizer, these layers frozen, and more arguments for `model.fit`."""
+        x, y, size = self.keras_inputs(recipe.rows), take(self.labels, recipe.rows), self.batch_size(recipe)
+        with freezing(frozen):
+            self.model.compile(optimizer, self.keras_loss, metrics=arguments.pop("metrics", None), jit_compile=False)
+            history = self.model.fit(x, y, size, recipe.epochs, verbose=0, shuffle=False, **arguments).history
+        training = Training(history["loss"], self.names, self.initial, self.values())
+        self.reset()
+        return training
 
     def train_call(self, program, recipe, mode, **overrides):
         """The model and the options for `ringstep train`."""

@@ -1,6 +1,7 @@
 //! The public API, on the digits example and on small graphs that the tests build.
 
 mod binding;
+mod checkpoints;
 mod classes;
 mod frozen;
 mod training;
