@@ -38,9 +38,7 @@ def mixed_model(_):
     hidden = layers.Dense(3, "tanh")(layers.Dense(5, "tanh")(layers.Dense(6, "tanh")(numbers)))
     vectorize = layers.TextVectorization(ngrams=2, output_mode="tf_idf", max_tokens=60)
     vectorize.adapt(sentences(50, seed=1).ravel().tolist())
-    return keras.Model(
-        {"numbers": numbers, "text": text}, layers.Dense(3)(layers.Concatenate()([hidden, vectorize(text)]))
-    )
+    return keras.Model({"numbers": numbers, "text": text}, layers.Dense(3)(layers.Concatenate()([hidden, vectorize(text)])))
 
 
 class TextExport(PlainExport):
@@ -97,9 +95,7 @@ class Counter(tf.Module):
         self.ids = tf.lookup.StaticHashTable(entries, len(WORDS), experimental_is_anonymous=anonymous)
         kinds = tf.lookup.experimental
         self.plain = kinds.MutableHashTable(tf.string, tf.int64, 0, experimental_is_anonymous=anonymous)
-        self.dense = kinds.DenseHashTable(
-            tf.string, tf.int64, 0, "<empty>", "<gone>", 4, experimental_is_anonymous=anonymous
-        )
+        self.dense = kinds.DenseHashTable(tf.string, tf.int64, 0, "<empty>", "<gone>", 4, experimental_is_anonymous=anonymous)
         for table in (self.plain, self.dense):
             table.insert(["before", "w1"], np.int64([5, 100]))
         self.vectors = tf.Variable(np.random.default_rng(0).normal(size=(len(WORDS) + 1, 3)).astype("f"))
@@ -135,26 +131,13 @@ def test_tables_are_restored_changed_and_saved(program, form):
 
     assert_same_counts(program.run(folder, {"text": probes}))
     text, labels = np.char.encode(sentences(48).astype(str)).ravel(), np.arange(48) % 3
-    options = {
-        "label": "y",
-        "loss": CROSS_ENTROPY,
-        "optimizer": "sgd",
-        "learning_rate": 1,
-        "batch_size": 16,
-        "replicas": 3,
-    }
-    (epoch,) = program.json_lines(
-        "train", folder, data=program.npz("data.npz", text=text, y=labels), no_shuffle=True, output="trained", **options
-    )
+    options = {"label": "y", "loss": CROSS_ENTROPY, "optimizer": "sgd", "learning_rate": 1, "batch_size": 16, "replicas": 3}
+    (epoch,) = program.json_lines("train", folder, data=program.npz("data.npz", text=text, y=labels), no_shuffle=True, output="trained", **options)
 
     before, losses = module.vectors.numpy(), []
     for rows in np.split(np.arange(48), 3):
         with tf.GradientTape() as tape:
-            losses.append(
-                tf.reduce_mean(
-                    tf.nn.sparse_softmax_cross_entropy_with_logits(labels[rows], module.training(text[rows]))
-                )
-            )
+            losses.append(tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels[rows], module.training(text[rows]))))
         module.vectors.assign_sub(tf.convert_to_tensor(tape.gradient(losses[-1], module.vectors)))
     reloaded = tf.saved_model.load(str(program.folder / "trained"))
     ours = Training([epoch["loss"]], ["vectors"], [before], [reloaded.vectors.numpy()])
@@ -175,11 +158,7 @@ def test_a_frozen_graph_initializes_its_tables(program):
 def test_a_vocabulary_outside_the_model_is_refused(program):
     (program.folder / "secret.txt").write_text("password\n")
     with tf.Graph().as_default() as graph:
-        table = tf.compat.v1.lookup.StaticHashTable(
-            tf.lookup.TextFileInitializer("secret.txt", tf.int64, -1, tf.string, -2), ""
-        )
+        table = tf.compat.v1.lookup.StaticHashTable(tf.lookup.TextFileInitializer("secret.txt", tf.int64, -1, tf.string, -2), "")
         tf.identity(table.lookup(tf.constant([0], tf.int64)), "line")
     (program.folder / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString())
-    program.refuses(
-        "run", "graph.pb", fetch="line", input=program.npz("in.npz"), output="out.npz", naming=["secret.txt", "allow"]
-    )
+    program.refuses("run", "graph.pb", fetch="line", input=program.npz("in.npz"), output="out.npz", naming=["secret.txt", "allow"])
