@@ -172,9 +172,6 @@ def products():
             "BatchMatMulV2", values(3, 4, 260, dtype=dtype), values(1, 2, 4, dtype=dtype), adj_x=True, adj_y=True
         )
         yield call("MatMul", values(2, 0, dtype=dtype), values(0, 3, dtype=dtype))
-    for dtype in (np.float32, bfloat16):
-        a = values(4, 3, dtype=bfloat16).astype(dtype)
-        yield call("SparseMatMul", a, values(4, 5, dtype=bfloat16), transpose_a=True, a_is_sparse=True)
 
 
 def cases():

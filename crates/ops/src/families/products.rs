@@ -1,7 +1,7 @@
 //! Matrix products.
 
 use ringstep_ir::Expr;
-use ringstep_tensor::{DType, Result};
+use ringstep_tensor::Result;
 
 use super::common::{expect_rank, formulas};
 use crate::Lowering;
@@ -11,12 +11,7 @@ pub(super) fn declare(ops: &mut Registry) {
     ops.op(
         "MatMul(a: T, b: T) -> (product: T) {transpose_a: bool = false, transpose_b: bool = false, T: type, \
          grad_a: bool = false, grad_b: bool = false}",
-        |cx| single(cx, cx.attr("T")?),
-    );
-    ops.op(
-        "SparseMatMul(a: Ta, b: Tb) -> (product: float32) {transpose_a: bool = false, transpose_b: bool = false, \
-         a_is_sparse: bool = false, b_is_sparse: bool = false, Ta: type = float32, Tb: type = float32}",
-        |cx| single(cx, DType::F32),
+        single,
     );
     formulas!(ops, "(x: T, y: T) -> (output: T) {T: type, adj_x: bool = false, adj_y: bool = false, \
          grad_x: bool = false, grad_y: bool = false}", |cx, [x, y]| {
@@ -28,8 +23,8 @@ pub(super) fn declare(ops: &mut Registry) {
     });
 }
 
-fn single(cx: &mut Lowering, dtype: DType) -> Result<()> {
-    let [a, b] = cx.inputs()?.map(|x| x.cast(dtype));
+fn single(cx: &mut Lowering) -> Result<()> {
+    let [a, b] = cx.inputs()?;
     expect_rank(a, 2, "a")?;
     expect_rank(b, 2, "b")?;
     cx.output(transposed_if(a, cx.attr("transpose_a")?)?.dot(transposed_if(b, cx.attr("transpose_b")?)?)?)
