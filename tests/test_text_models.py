@@ -1,6 +1,7 @@
 """Models with vocabularies and tables run and fine-tune as in Keras, and TensorFlow reloads the results."""
 
 import csv
+import json
 import re
 
 import keras
@@ -14,7 +15,7 @@ from harness.program import CROSS_ENTROPY
 from harness.subject import ONE_STEP, PlainExport, Recipe
 
 WORDS = [f"w{number}" for number in range(40)] + ["café", "naïve"]
-ROWS = 96
+ROWS, BATCH = 96, 16
 EPOCHS = Recipe("adam", 0.01, epochs=3, batch_size=16)
 
 
@@ -38,7 +39,9 @@ def mixed_model(_):
     hidden = layers.Dense(3, "tanh")(layers.Dense(5, "tanh")(layers.Dense(6, "tanh")(numbers)))
     vectorize = layers.TextVectorization(ngrams=2, output_mode="tf_idf", max_tokens=60)
     vectorize.adapt(sentences(50, seed=1).ravel().tolist())
-    return keras.Model({"numbers": numbers, "text": text}, layers.Dense(3)(layers.Concatenate()([hidden, vectorize(text)])))
+    return keras.Model(
+        {"numbers": numbers, "text": text}, layers.Dense(3)(layers.Concatenate()([hidden, vectorize(text)]))
+    )
 
 
 class TextExport(PlainExport):
@@ -87,6 +90,29 @@ def test_more_batches_need_no_more_plans(subject, program):
     assert 0 < plans(8) == plans(ROWS)
 
 
+def train_in_order(program, model, text, labels, **options):
+    options |= {"label": "y", "loss": CROSS_ENTROPY, "optimizer": "sgd", "learning_rate": 1, "batch_size": BATCH}
+    data = program.npz("data.npz", text=text, y=labels)
+    return program.succeeds(
+        "train", model, data=data, no_shuffle=True, json=True, replicas=3, output="trained", **options
+    )
+
+
+def assert_trained_alike(program, result, vectors, scores, text, labels):
+    """Takes the same steps in TensorFlow."""
+    before, losses = vectors.numpy(), []
+    for rows in np.arange(len(text)).reshape(-1, BATCH):
+        with tf.GradientTape() as tape:
+            losses.append(
+                tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels[rows], scores(text[rows])))
+            )
+        vectors.assign_sub(tf.convert_to_tensor(tape.gradient(losses[-1], vectors)))
+    reloaded = tf.saved_model.load(str(program.folder / "trained"))
+    ours = Training([json.loads(result.stdout)["loss"]], ["vectors"], [before], [reloaded.vectors.numpy()])
+    assert_same_training(ours, Training([np.mean(losses)], ["vectors"], [before], [vectors.numpy()]))
+    return reloaded
+
+
 class Counter(tf.Module):
     """Embeds words by a vocabulary, and counts those that training meets in two mutable tables."""
 
@@ -95,7 +121,9 @@ class Counter(tf.Module):
         self.ids = tf.lookup.StaticHashTable(entries, len(WORDS), experimental_is_anonymous=anonymous)
         kinds = tf.lookup.experimental
         self.plain = kinds.MutableHashTable(tf.string, tf.int64, 0, experimental_is_anonymous=anonymous)
-        self.dense = kinds.DenseHashTable(tf.string, tf.int64, 0, "<empty>", "<gone>", 4, experimental_is_anonymous=anonymous)
+        self.dense = kinds.DenseHashTable(
+            tf.string, tf.int64, 0, "<empty>", "<gone>", 4, experimental_is_anonymous=anonymous
+        )
         for table in (self.plain, self.dense):
             table.insert(["before", "w1"], np.int64([5, 100]))
         self.vectors = tf.Variable(np.random.default_rng(0).normal(size=(len(WORDS) + 1, 3)).astype("f"))
@@ -131,19 +159,34 @@ def test_tables_are_restored_changed_and_saved(program, form):
 
     assert_same_counts(program.run(folder, {"text": probes}))
     text, labels = np.char.encode(sentences(48).astype(str)).ravel(), np.arange(48) % 3
-    options = {"label": "y", "loss": CROSS_ENTROPY, "optimizer": "sgd", "learning_rate": 1, "batch_size": 16, "replicas": 3}
-    (epoch,) = program.json_lines("train", folder, data=program.npz("data.npz", text=text, y=labels), no_shuffle=True, output="trained", **options)
-
-    before, losses = module.vectors.numpy(), []
-    for rows in np.split(np.arange(48), 3):
-        with tf.GradientTape() as tape:
-            losses.append(tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels[rows], module.training(text[rows]))))
-        module.vectors.assign_sub(tf.convert_to_tensor(tape.gradient(losses[-1], module.vectors)))
-    reloaded = tf.saved_model.load(str(program.folder / "trained"))
-    ours = Training([epoch["loss"]], ["vectors"], [before], [reloaded.vectors.numpy()])
-    assert_same_training(ours, Training([np.mean(losses)], ["vectors"], [before], [module.vectors.numpy()]))
+    result = train_in_order(program, folder, text, labels)
+    reloaded = assert_trained_alike(program, result, module.vectors, module.training, text, labels)
     assert_same_counts(reloaded.counts(probes))
     assert_same_counts(program.run(program.folder / "trained", {"text": probes}))
+
+
+def bag_of_ids(vectors, ids):
+    return tf.nn.safe_embedding_lookup_sparse(vectors, ids.to_sparse(), combiner="sqrtn")
+
+
+def ragged_mean(vectors, ids):
+    return tf.reduce_mean(tf.tanh(tf.nn.embedding_lookup(vectors, ids)), 1)
+
+
+@pytest.mark.parametrize("pool", [bag_of_ids, ragged_mean])
+def test_embedding_bags_train_on_a_few_plans(program, pool):
+    module = tf.Module()
+    module.vectors = tf.Variable(np.random.default_rng(0).normal(size=(50, 3)).astype("f"))
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "text")])
+    def scores(text):
+        return pool(module.vectors, tf.strings.to_hash_bucket_fast(tf.strings.split(text), 50))
+
+    tf.saved_model.save(module, str(program.folder / "model"), scores)
+    text, labels = np.char.encode(sentences(480).astype(str)).ravel(), np.arange(480) % 3
+    result = train_in_order(program, "model", text, labels, explain=True)
+    assert len(re.findall(r"fallback_gathers", result.stderr)) < len(text) / BATCH / 2
+    assert_trained_alike(program, result, module.vectors, scores, text, labels)
 
 
 def test_a_frozen_graph_initializes_its_tables(program):
@@ -158,7 +201,11 @@ def test_a_frozen_graph_initializes_its_tables(program):
 def test_a_vocabulary_outside_the_model_is_refused(program):
     (program.folder / "secret.txt").write_text("password\n")
     with tf.Graph().as_default() as graph:
-        table = tf.compat.v1.lookup.StaticHashTable(tf.lookup.TextFileInitializer("secret.txt", tf.int64, -1, tf.string, -2), "")
+        table = tf.compat.v1.lookup.StaticHashTable(
+            tf.lookup.TextFileInitializer("secret.txt", tf.int64, -1, tf.string, -2), ""
+        )
         tf.identity(table.lookup(tf.constant([0], tf.int64)), "line")
     (program.folder / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString())
-    program.refuses("run", "graph.pb", fetch="line", input=program.npz("in.npz"), output="out.npz", naming=["secret.txt", "allow"])
+    program.refuses(
+        "run", "graph.pb", fetch="line", input=program.npz("in.npz"), output="out.npz", naming=["secret.txt", "allow"]
+    )

@@ -2,12 +2,12 @@
 
 import re
 from contextlib import contextmanager
-from unittest.mock import patch
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from op_cases.language import values
+from op_cases.records import sequence
 from test_ops import DECLARATIONS, assert_same
 
 raw = tf.raw_ops
@@ -229,6 +229,12 @@ def json_examples():
     return tf.io.parse_single_example(example, wanted)
 
 
+@scenario()
+def one_ragged_sequence():
+    wanted = [{name: tf.io.RaggedFeature(dtype)} for name, dtype in (("tags", tf.string), ("notes", tf.int64))]
+    return parts(tf.io.parse_single_sequence_example(sequence({"tags": ["a", "b"]}, notes=[[1], [2, 3]]), *wanted))
+
+
 def empty_list(limit=-1, dtype=tf.float32):
     return raw.EmptyTensorList(element_shape=-1, max_num_elements=limit, element_dtype=dtype)
 
@@ -317,14 +323,12 @@ def old_arrays(version):
 
 def graph_of(name):
     build, arguments, _, producer = SCENARIOS[name]
-    versions = tf.Graph().graph_def_versions
-    versions.producer = producer or versions.producer
-    # TensorFlow still runs the ops of an old graph, but adds none of them to a new one.
-    with patch.object(tf.Graph, "graph_def_versions", versions), tf.Graph().as_default() as graph:
+    with tf.Graph().as_default() as graph:
+        # TensorFlow allows the ops that it has retired only in a graph of their time.
+        if producer:
+            tf.import_graph_def(tf.compat.v1.GraphDef(versions={"producer": producer}))
         fetches = [tf.identity(fetch).name for fetch in tf.nest.flatten(build(*arguments))]
-    stored = graph.as_graph_def()
-    stored.versions.CopyFrom(versions)
-    return stored, fetches
+    return graph.as_graph_def(), fetches
 
 
 def test_every_op_has_a_scenario():

@@ -1,5 +1,8 @@
 //! Programs: graphs and functions as flat lists of instructions over numbered slots.
 
+mod bags;
+mod hoist;
+
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -166,7 +169,9 @@ impl Program {
 
     /// Chooses the slots that the program returns. This completes it.
     pub fn set_outputs(&mut self, outputs: Vec<Slot>) {
-        self.hoist_host_ops();
+        if !self.differentiated.is_empty() {
+            self.hoist_host_ops();
+        }
         self.segments = segments::arrange(&mut self.instructions, self.dtypes.len());
         for (position, instruction) in self.instructions.iter().enumerate() {
             instruction.needs().for_each(|slot| self.last_reader[slot] = position + 1);
@@ -180,34 +185,6 @@ impl Program {
     /// An op that depends on them and cannot be lowered is then an error, since its gradient would be lost.
     pub fn differentiate_by(&mut self, variables: Vec<Slot>) {
         self.differentiated = variables;
-    }
-
-    /// Moves the ops that run on the host ahead, with all that they need, unless they depend on the differentiated
-    /// variables. What does must be one region, which a lookup for a later input would otherwise cut.
-    fn hoist_host_ops(&mut self) {
-        if self.differentiated.is_empty() {
-            return;
-        }
-        let (mut is_late, mut is_early) = (vec![false; self.dtypes.len()], vec![false; self.dtypes.len()]);
-        self.differentiated.iter().for_each(|&slot| is_late[slot] = true);
-        for instruction in &self.instructions {
-            let follows = instruction.needs().any(|slot| is_late[slot]);
-            is_late[instruction.defines()].fill(follows);
-        }
-        for instruction in self.instructions.iter().rev().filter(|instruction| !is_late[instruction.done()]) {
-            let mut slots = instruction.inputs.iter().copied().chain(instruction.outputs.clone());
-            let is_on_host = match instruction.kernel() {
-                Some(Kernel::Host(_) | Kernel::Indexed(_) | Kernel::Runtime) => true,
-                Some(Kernel::Lowered(_) | Kernel::Control(_)) => {
-                    !instruction.inputs.is_empty() && slots.any(|slot| self.dtypes[slot] == DType::String)
-                }
-                _ => false,
-            };
-            if is_on_host || instruction.defines().any(|slot| is_early[slot]) {
-                instruction.needs().chain([instruction.done()]).for_each(|slot| is_early[slot] = true);
-            }
-        }
-        self.instructions.sort_by_key(|instruction| !is_early[instruction.done()]);
     }
 
     /// Appends an instruction, giving it fresh slots for outputs of these dtypes and for its completion.

@@ -44,7 +44,7 @@ pub fn split_at_any(texts: &[Vec<u8>], delimiters: &[u8], skips_empty: bool) -> 
 
 /// Cuts each string at most `cuts` times at `separator`, or at runs of spaces if that is empty.
 pub fn split(texts: &[Vec<u8>], separator: &[u8], cuts: usize) -> Rows {
-    if separator.is_empty() {
+    if separator.is_empty() && cuts > 0 {
         return Rows::of(texts, |text, tokens| split_words(text, cuts, tokens));
     }
     let finder = memchr::memmem::Finder::new(separator);

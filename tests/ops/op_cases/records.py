@@ -115,21 +115,13 @@ COUNTS = {"Ncontext_sparse": 1, "Nfeature_list_sparse": 1, "Nfeature_list_dense"
 
 def sequences():
     def second(records, may_be_absent=(False, True)):
-        keys = map(S, (["tags"], ["id"], ["scores"], ["words"], ["frames", "marks"], ["notes"]))
+        # For one record, TensorFlow leaves the outer splits of a ragged feature undefined.
+        batched = np.ndim(records)
+        keys = map(S, (["tags"], ["id"], ["scores"] * batched, ["words"], ["frames", "marks"], ["notes"] * batched))
         ragged = {"context_ragged_value_types": [F], "context_ragged_split_types": [L]}
         ragged |= {"feature_list_ragged_value_types": [L], "feature_list_ragged_split_types": [np.int32]}
-        names = NONE if np.ndim(records) else S("")
-        return call(
-            "ParseSequenceExampleV2",
-            records,
-            names,
-            *keys,
-            np.array(may_be_absent),
-            (L([-1]),),
-            **PARTS,
-            **COUNTS,
-            **ragged,
-        )
+        inputs = (records, NONE if batched else S(""), *keys, np.array(may_be_absent), (L([-1]),))
+        return call("ParseSequenceExampleV2", *inputs, **PARTS, **COUNTS, **(ragged if batched else {}))
 
     yield from (second(records) for records in (SEQUENCES, SEQUENCES[:0], SEQUENCES[0], SEQUENCES[1]))
     yield second(SEQUENCES, (False, False)).but(error="required")

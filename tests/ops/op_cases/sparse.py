@@ -3,6 +3,7 @@
 import numpy as np
 
 from .language import ALL, FLOATS, NUMBERS, SPECIAL, bfloat16, call, each_dtype, refused, values
+from .strings import marked
 
 L = np.int64
 PLACES, SHAPE = L([[0, 1], [0, 3], [2, 0], [2, 3], [4, 2]]), L([6, 4])
@@ -246,6 +247,6 @@ def cases():
         *arithmetic(),
         *sets(),
         *counts(),
-        *serialized(),
+        *map(marked, serialized()),
         *ragged(),
     ]

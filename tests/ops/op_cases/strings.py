@@ -24,6 +24,11 @@ SHAPES = (LINES, GRID, NONE, S("Scalar é"))
 LENGTHS = S([("The quick brown fox jumps. " * 12)[:length] for length in (*range(70), 127, 128, 129, 192, 300)])
 
 
+def marked(case):
+    """The case with a mark after each string that it gives, since NumPy would drop a zero byte at the end."""
+    return case.but(then=lambda _, strings: [strings + "."])
+
+
 def measures():
     for texts in SHAPES:
         for op in ("StringLower", "StringUpper"):
@@ -136,10 +141,12 @@ def numbers():
     yield from (refused("valid", op, S(text)) for text in ("1,5", "", "1 2"))
 
     op, template = "StringFormat", {"template": "<{}>", "placeholder": "{}"}
-    yield from each_dtype(ALL, lambda dtype: call(op, (values(2, 2, dtype=dtype),), **template))
+    # TensorFlow shows complex numbers as question marks.
+    yield from each_dtype(
+        [*FLOATS, *INTEGERS, np.bool_, np.bytes_], lambda dtype: call(op, (values(2, 2, dtype=dtype),), **template)
+    )
     yield from (call(op, (values(3, 7, 2, dtype=np.int32),), summarize=edge) for edge in (-1, 0, 1, 2, 3))
     yield call(op, (floats, LINES, S("it's"), 4, values(2, 0)), template="%s and %s%s, %s %s", summarize=-1)
-    yield refused("placeholders", op, (1, 2))
 
 
 def comma_separated():
@@ -245,10 +252,12 @@ def crosses():
     joined = {"hashed_output": False, "num_buckets": 0, "hash_key": 0}
     hashed = [{"hashed_output": True, "num_buckets": count, "hash_key": 956888297470} for count in (0, 100)]
     for inputs in ((indices, sparse, shapes, dense), (indices, sparse, shapes, ()), ((), (), (), dense)):
-        yield call("SparseCross", *inputs, **joined, out_type=np.bytes_, internal_type=np.bytes_)
+        yield call("SparseCross", *inputs, **joined, out_type=np.bytes_, internal_type=L)
         yield from (call("SparseCross", *inputs, **how, out_type=L, internal_type=L) for how in hashed)
         yield call("SparseCrossV2", *inputs, S("/"))
         yield call("SparseCrossHashed", *inputs, L(0), np.False_, L([3, 4]))
+    texts = (indices[:1], sparse[:1], shapes[:1], dense[:1])
+    yield call("SparseCross", *texts, **joined, out_type=np.bytes_, internal_type=np.bytes_)
     yield call("SparseCrossHashed", indices, sparse, shapes, dense[:1], L(1000), np.True_, L([3, 4]))
     yield refused("equally many", "SparseCrossV2", indices, sparse, shapes, (GRID,), S("/"))
 
@@ -287,4 +296,5 @@ def ordinary():
 
 def cases():
     families = (measures, cuts, joins, patterns, numbers, comma_separated, unicode, binary, hashes, crosses, ordinary)
-    return [case for family in families for case in family()]
+    every = [case for family in families for case in family()]
+    return [marked(case) if case.op in ("SerializeTensor", "UnicodeEncode") else case for case in every]

@@ -27,7 +27,7 @@ mod replicas;
 mod resampling;
 mod resize;
 mod search;
-mod segments;
+pub(crate) mod segments;
 mod shapes;
 mod slices;
 mod sparse;

@@ -60,7 +60,7 @@ pub(super) fn declare(ops: &mut Registry) {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Fold {
+pub(crate) enum Fold {
     By(BinaryOp),
     Mean,
     /// The sum over the square root of the count.
@@ -104,11 +104,21 @@ fn of_all_rows(cx: &mut Lowering, how: Fold) -> Result<()> {
     of_sorted(cx, rows, 1, how)
 }
 
-fn of_picked_rows(cx: &mut Lowering, how: Fold) -> Result<()> {
+fn picked_rows<'b>(cx: &mut Lowering<'_, 'b>) -> Result<Expr<'b>> {
     let [data, indices] = cx.inputs()?;
     expect_rank(indices, 1, "the indices")?;
-    let rows = data.gather(cx.checked_indices(indices, data.size(0)?, "index")?, ROWS)?;
+    data.gather(cx.checked_indices(indices, data.size(0)?, "index")?, ROWS)
+}
+
+fn of_picked_rows(cx: &mut Lowering, how: Fold) -> Result<()> {
+    let rows = picked_rows(cx)?;
     of_sorted(cx, rows, 2, how)
+}
+
+/// As the ops with `num_segments`, for ids that were checked already, and in which -1 drops a row.
+pub(crate) fn of_padded_rows(cx: &mut Lowering, how: Fold) -> Result<()> {
+    let (rows, ids, count) = (picked_rows(cx)?, cx.input(2)?, natural(cx.int(3)?, "num_segments")?);
+    cx.output(fold(rows, ids, count, how)?)
 }
 
 /// The gradient of each picked row, and which of how many rows it is.

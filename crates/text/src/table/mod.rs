@@ -159,7 +159,7 @@ impl Table {
             _ => (keys, values),
         };
         let (key_rows, value_rows, count) = self.pairs(keys, values)?;
-        let mut entries = HashMap::default();
+        let mut entries = HashMap::with_capacity_and_hasher(count, Default::default());
         for (at, key, value) in (0..count).map(|at| (at, key_rows.get(at), value_rows.get(at))) {
             if matches!(&state.kind, Kind::Dense(buckets) if buckets.is_marker(&key)) {
                 continue;

@@ -91,9 +91,9 @@ fn fill_template(cx: &mut Lowering) -> Result<()> {
         pieces.len() - 1,
         tensors.len()
     );
-    let (edge, mut text) = (cx.attr::<i64>("summarize")?.try_into().unwrap_or(usize::MAX), Vec::from(pieces[0]));
+    let (edge, mut text) = (usize::try_from(cx.attr::<i64>("summarize")?), Vec::from(pieces[0]));
     for (tensor, piece) in tensors.iter().zip(&pieces[1..]) {
-        summary::append(tensor, edge, &mut text)?;
+        summary::append(tensor, edge.unwrap_or(tensor.count()), &mut text)?;
         text.extend(piece.bytes());
     }
     cx.output_constant(Tensor::string(text))

@@ -237,14 +237,22 @@ impl Parsed {
             .try_for_each(|Found { values, .. }| cx.output_constant(values.reshape(&values.shape()[skipped..])?))
     }
 
-    fn output_ragged(&self, cx: &mut Lowering, has_steps: bool) -> Result<()> {
+    /// Outputs all values of the ragged features, and then each level of their splits. One record has no outer
+    /// splits, and `unused` is the shape of what stands in their place.
+    fn output_ragged(&self, cx: &mut Lowering, has_steps: bool, unused: &[usize]) -> Result<()> {
         let ragged = || self.found[2].iter().zip(&self.split_dtypes);
         ragged().try_for_each(|(found, _)| cx.output_constant(found.values.clone()))?;
-        for (Found { steps, .. }, &dtype) in ragged().filter(|_| has_steps) {
-            // One record has no outer splits, and a scalar stands in their place.
-            cx.output_constant(if self.is_single { Tensor::zeros(dtype, [])? } else { sizes_tensor(steps, dtype)? })?;
+        for (Found { steps, splits, .. }, &dtype) in ragged() {
+            let outer = if has_steps { steps } else { splits };
+            cx.output_constant(if self.is_single {
+                Tensor::zeros(dtype, unused)?
+            } else {
+                sizes_tensor(outer, dtype)?
+            })?;
         }
-        ragged().try_for_each(|(found, &dtype)| cx.output_constant(sizes_tensor(&found.splits, dtype)?))
+        ragged()
+            .filter(|_| has_steps)
+            .try_for_each(|(found, &dtype)| cx.output_constant(sizes_tensor(&found.splits, dtype)?))
     }
 }
 
@@ -253,7 +261,7 @@ fn features(cx: &mut Lowering, part: &Part, keys: [Names; 3], first_default: usi
     let is_context = part.shapes == CONTEXT.shapes;
     let parsed = part.read(cx, keys, dense, |records, wanted| example::read_features(records, wanted, is_context))?;
     parsed.output_sparse_and_dense(cx, false)?;
-    parsed.output_ragged(cx, false)
+    parsed.output_ragged(cx, false, if is_context { &[] } else { &[0] })
 }
 
 fn sequences(cx: &mut Lowering, keys: [Names; 3], may_be_absent: &[bool], gives_lengths: bool) -> Result<()> {
@@ -269,5 +277,5 @@ fn sequences(cx: &mut Lowering, keys: [Names; 3], may_be_absent: &[bool], gives_
         let lengths = Vec::from_iter(steps.windows(2).map(|pair| (pair[1] - pair[0]) as i64));
         cx.output_constant(Tensor::new(&[lengths.len()][usize::from(parsed.is_single)..], &lengths)?)?;
     }
-    parsed.output_ragged(cx, true)
+    parsed.output_ragged(cx, true, &[])
 }

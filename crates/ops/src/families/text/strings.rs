@@ -40,7 +40,7 @@ pub(super) fn declare(ops: &mut Registry) {
          {maxsplit: int = -1}",
         |cx| {
             let (separator, cuts) = (cx.string(1)?, cx.attr::<i64>("maxsplit")?);
-            split(cx, |texts| tokens::split(texts, &separator, if cuts > 0 { cuts as usize } else { usize::MAX }))
+            split(cx, |texts| tokens::split(texts, &separator, cuts.try_into().unwrap_or(usize::MAX)))
         },
     );
     op(
