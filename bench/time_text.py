@@ -91,7 +91,7 @@ def in_ringstep(program: str, folder: Path, name: str, batch: Any) -> float:
         f"--batch-size={ROWS}",
         "--profile=trace.json",
     ]
-    subprocess.run([program, "run", "model", *options], cwd=folder, check=True, capture_output=True)
+    subprocess.run([program, "run", "model", *options], cwd=folder, check=True, stdout=subprocess.DEVNULL)
     events = [
         event for event in json.loads((folder / "trace.json").read_text())["traceEvents"] if event["cat"] == "host"
     ]
