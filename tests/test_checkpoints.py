@@ -141,6 +141,22 @@ def test_a_signal_loses_no_step(program, models, model, processes, sender):
     assert resumed_weights == weights
 
 
+def test_ctrl_c_ends_a_stuck_training_when_it_comes_again(program, models):
+    with Job(program, models["legacy"], **BY_LABEL, threads=1).running() as process:
+        process.stdout.readline()
+        # With no room in its pipe, it is stuck in printing a line.
+        with open(f"/proc/{process.pid}/fd/1", "wb", buffering=0) as pipe:
+            os.set_blocking(pipe.fileno(), False)
+            while pipe.write(b" "):
+                pass
+        while Path(f"/proc/{process.pid}/stat").read_text().split()[2] != "S":
+            time.sleep(0.01)
+        while process.poll() is None:
+            process.send_signal(signal.SIGINT)
+            time.sleep(0.1)
+        assert process.returncode == -signal.SIGINT
+
+
 def test_early_stopping_remembers_its_best_epoch(program, models):
     held = program.npz("held.npz", x=ARRAYS["x"], y=(ARRAYS["y"] + 1) % CLASSES)
     job = Job(program, models["legacy"], **BY_LABEL, validation=held, patience=EPOCHS, epochs=10 * EPOCHS)

@@ -10,7 +10,6 @@ use std::time::Duration;
 use clap::error::ErrorKind;
 use clap::{ArgGroup, Args};
 use ringstep::{Code, Error, Loss, Observer, Result, TrainOptions};
-use ringstep_collective::launch::Ticket;
 
 use self::signals::Catching;
 use self::tuning::{FineTuning, Optimizing, Scheduling, Stopping};
@@ -128,9 +127,8 @@ impl Train {
 
         let data = self.reading.read(&self.data)?;
         let validation = self.validation.as_deref().map(|path| self.reading.read_another(path)).transpose()?;
-        let is_launched = Ticket::of_this_process()?.is_some();
         let mut fit = |inner: &mut dyn Observer| {
-            trainer.fit(&data, validation.as_ref(), &mut Catching { stop: options.stop.clone(), is_launched, inner })
+            trainer.fit(&data, validation.as_ref(), &mut Catching { stop: options.stop.clone(), inner })
         };
         if !is_first {
             return fit(&mut ()).map(drop);

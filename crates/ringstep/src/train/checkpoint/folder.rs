@@ -28,8 +28,9 @@ pub struct Folder {
     path: PathBuf,
     /// How many of the folders on the way to it were made for it.
     new_parents: usize,
-    latest: Option<PathBuf>,
-    _lock: File,
+    /// The complete checkpoints, oldest first. There are two if a process died between writing one and removing one.
+    stored: Vec<PathBuf>,
+    lock: Option<File>,
 }
 
 impl Folder {
@@ -38,11 +39,8 @@ impl Folder {
         // Somebody else's folder must not even get a lock file.
         checkpoints_in(path)?;
         let lock = lock(path).context(|| format!("cannot keep checkpoints in {}", path.display()))?;
-        let mut stored = checkpoints_in(path)?;
-        let folder = Self { path: path.into(), new_parents, latest: stored.pop(), _lock: lock };
-        folder.clear_incomplete()?;
-        stored.iter().try_for_each(|older| folder.discard(older))?;
-        Ok(folder)
+        let folder = Self { path: path.into(), new_parents, stored: checkpoints_in(path)?, lock: Some(lock) };
+        folder.clear_incomplete().map(|()| folder)
     }
 
     pub fn path(&self) -> &Path {
@@ -50,7 +48,7 @@ impl Folder {
     }
 
     pub fn read(&self) -> Result<Option<Checkpoint>> {
-        self.latest.as_ref().map(|latest| Checkpoint::read(&latest.join(BUNDLE))).transpose()
+        self.stored.last().map(|latest| Checkpoint::read(&latest.join(BUNDLE))).transpose()
     }
 
     /// Replaces the checkpoint by the one after this many updates, or fails and keeps it.
@@ -60,36 +58,36 @@ impl Folder {
         files::sync_folder(&incomplete);
         fs::rename(&incomplete, &complete).context(|| complete.display())?;
         files::sync_folder(&self.path);
-        match self.latest.replace(complete) {
-            Some(older) => self.discard(&older),
+        if self.stored.is_empty() {
             // The folder itself may be new.
-            None => {
-                Ok(self.path.ancestors().take(self.new_parents + 1).map(files::parent_of).for_each(files::sync_folder))
-            }
+            self.path.ancestors().take(self.new_parents + 1).map(files::parent_of).for_each(files::sync_folder);
         }
+        self.keep_only(vec![complete])
     }
 
     pub fn has_checkpoint(&self) -> bool {
-        self.latest.is_some()
+        !self.stored.is_empty()
     }
 
     /// Notes the result that is about to be saved, so that a rerun can tell it from somebody else's model.
     pub fn announce(&self, result: impl FnOnce() -> u64) -> Result<()> {
-        self.latest.as_ref().map_or(Ok(()), |latest| files::write(&latest.join(RESULT), &result().to_le_bytes()))
+        self.stored.last().map_or(Ok(()), |latest| files::write(&latest.join(RESULT), &result().to_le_bytes()))
     }
 
     pub fn announced(&self) -> Option<u64> {
-        Some(u64::from_le_bytes(files::read(&self.latest.as_ref()?.join(RESULT)).ok()?.try_into().ok()?))
+        Some(u64::from_le_bytes(files::read(&self.stored.last()?.join(RESULT)).ok()?.try_into().ok()?))
     }
 
     /// Removes the folder of a training that is complete.
     pub fn remove(mut self) -> Result<()> {
-        self.latest.take().map_or(Ok(()), |latest| self.discard(&latest))
+        self.keep_only(Vec::new())
     }
 
-    fn discard(&self, checkpoint: &Path) -> Result<()> {
-        fs::rename(checkpoint, self.path.join(INCOMPLETE)).context(|| checkpoint.display())?;
-        self.clear_incomplete()
+    fn keep_only(&mut self, kept: Vec<PathBuf>) -> Result<()> {
+        std::mem::replace(&mut self.stored, kept).iter().try_for_each(|older| {
+            fs::rename(older, self.path.join(INCOMPLETE)).context(|| older.display())?;
+            self.clear_incomplete()
+        })
     }
 
     fn clear_incomplete(&self) -> Result<()> {
@@ -105,11 +103,9 @@ impl Drop for Folder {
     fn drop(&mut self) {
         // What cannot be removed is harmless, and the next run clears it.
         _ = self.clear_incomplete();
-        if self.latest.is_none() && fs::remove_file(self.path.join(LOCK)).is_ok() {
+        if self.stored.is_empty() && fs::remove_file(self.path.join(LOCK)).is_ok() {
             // A network file system keeps a removed file in its folder for as long as it is open.
-            if let Ok(other) = File::open(files::parent_of(&self.path)) {
-                self._lock = other;
-            }
+            drop(self.lock.take());
             _ = self.path.ancestors().take(self.new_parents + 1).try_for_each(fs::remove_dir);
         }
     }
@@ -128,7 +124,7 @@ fn checkpoints_in(folder: &Path) -> Result<Vec<PathBuf>> {
         match text.strip_prefix(COMPLETE).and_then(|updates| updates.parse::<u64>().ok()) {
             Some(updates) => found.push((updates, folder.join(&name))),
             // File managers and network file systems leave hidden files.
-            None if text == LOCK || text == INCOMPLETE || text.starts_with('.') => {}
+            None if text == LOCK || (text == INCOMPLETE && folder.join(LOCK).exists()) || text.starts_with('.') => {}
             None => {
                 bail!(FailedPrecondition, "{} holds {name:?}, which is no checkpoint; move it away", folder.display())
             }
