@@ -63,7 +63,7 @@ def test_the_upper_blocks_of_mobilenet(program, mobilenet, tmp_path):
 
 
 def test_all_of_mobilenet_without_kinks(program, mobilenet, tmp_path):
-    """No batch is clear of all 35 ReLUs' kinks, so with them Keras does not meet the tolerance against itself."""
+    """No batch is clear of all 35 ReLUs' kinks, and with them Keras itself is up to 2e-2 from float64."""
     assert_fine_tunes(program, Subject(tmp_path, without_kinks(mobilenet), {"x": IMAGES}, LABELS), ONE_STEP)
 
 
