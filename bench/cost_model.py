@@ -121,11 +121,14 @@ def extrapolate(fabric: Fabric) -> None:
     sizes = [2, 16, 64, 256, 1024]
     print("\n| G | C | Gbit/s |", *(f"{hosts:,} hosts |" for hosts in sizes), "\n|" + "--:|" * (3 + len(sizes)))
     for megabytes, milliseconds in [(1, 10), (100, 500)]:
-        for gigabits in (1, 10, 100):
+        for gigabits in (1, 10):
             # A switch, and the cards at both ends, add about this much to a hop.
             real = Fabric(fabric.hop_seconds + 30e-6, fabric.bytes_a_second).limited(gigabits * 1000)
             steps = (real.step(hosts, milliseconds / 1e3, megabytes * 10**6) for hosts in sizes)
-            print(f"| {megabytes} MB | {milliseconds} ms | {gigabits} |", *(f"{step * 1e3:,.1f} |" for step in steps))
+            print(
+                f"| {megabytes} MB | {milliseconds} ms | {gigabits} |",
+                *(f"{step * 1e3:,.{int(step < 0.1)}f} |" for step in steps),
+            )
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from harness.agreement import assert_same_outputs, assert_same_training
-from harness.digits import MODEL
+from harness.digits import MODEL, TASK
 from harness.jobs import ENDLESS, Cluster, failure, finish
 from harness.network import network, require, require_programs, wait_until
 from harness.slurm import slurm
@@ -149,6 +149,12 @@ def test_tf_config(cluster, alone):
     for kind, advice in [("ps", "remove the ps tasks"), ("evaluator", "--validation")]:
         assert advice in failure(cluster.start(0, cluster.train(), tf_config(cluster, kind, 0)))
     assert_same_training(cluster.training(*processes), alone)
+
+
+def test_only_rank_0_reports_an_evaluation(cluster):
+    command = cluster.program.command("evaluate", MODEL, json=True, **TASK)
+    lone = json.loads(finish(cluster.start(0, command)))
+    assert json.loads(finish(cluster.start(0, [*hydra(cluster, 3), *command]))) == pytest.approx(lone, rel=1e-5)
 
 
 def test_srun(cluster, scheduler, alone):

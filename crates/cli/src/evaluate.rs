@@ -42,8 +42,12 @@ impl Evaluate {
         let mut options = EvaluateOptions::new(self.prediction.objective(&self.label, self.loss));
         options.signature = self.signature;
         options.batch_size = self.batch_size.map(Into::into);
-        let evaluator = self.compute.load()?.evaluator(&options)?;
+        let model = self.compute.load()?;
+        let evaluator = model.evaluator(&options)?;
         let evaluation = evaluator.evaluate(&self.reading.read(&self.data)?)?;
+        if model.rank() > 0 {
+            return Ok(());
+        }
         self.compute.explain(|| evaluator.plans())?;
         if self.json {
             return console::json(&evaluation);

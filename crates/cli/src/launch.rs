@@ -13,7 +13,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::{Command, console};
 
-/// Runs train, run or bench as one job of several processes on this host
+/// Runs train, run, evaluate or bench as one job of several processes on this host
 #[derive(Args)]
 pub struct Launch {
     /// The number of processes
@@ -22,7 +22,7 @@ pub struct Launch {
     /// How often to start the job again after it has lost a process; `train` resumes from its checkpoint
     #[arg(long, value_name = "N", default_value_t = 0)]
     max_restarts: u32,
-    /// What each process runs: train, run or bench, with its arguments
+    /// What each process runs: train, run, evaluate or bench, with its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }
@@ -31,8 +31,10 @@ impl Launch {
     pub fn execute(self) -> Result<()> {
         // A wrong call is reported once, and not by every worker.
         let inner = Command::parse_from([OsString::from("ringstep")].iter().chain(&self.command));
-        if !matches!(inner, Command::Train(_) | Command::Run(_) | Command::Bench(_)) {
-            Command::command().error(ErrorKind::InvalidSubcommand, "only train, run and bench can be launched").exit();
+        if !matches!(inner, Command::Train(_) | Command::Run(_) | Command::Evaluate(_) | Command::Bench(_)) {
+            Command::command()
+                .error(ErrorKind::InvalidSubcommand, "only train, run, evaluate and bench can be launched")
+                .exit();
         }
         if Ticket::of_this_process()?.is_some_and(|ticket| ticket.size() > 1) {
             let advice = "another launcher has made this process part of a job; give it the command without `launch`";
