@@ -86,6 +86,7 @@ pub fn solve_triangular(
 }
 
 /// Solves with the matrix whose [`lu`] is the first operand, or with its transpose, for the second.
+#[allow(clippy::useless_conversion, reason = "one of the scalars is narrower than f64")]
 pub fn solve_factored(
     scalar: Scalar,
     [size, columns]: [usize; 2],
