@@ -2,10 +2,10 @@
 
 use std::cell::Cell;
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
-use ringstep::{Code, Dataset, DeviceKind, LoadOptions, Loss, Model, Objective, PlanReport, Profile, Result};
+use ringstep::{DeviceKind, LoadOptions, Loss, Model, Objective, PlanReport, Profile, Result};
 
 use crate::console;
 
@@ -71,29 +71,6 @@ impl Compute {
             console::explain(&plans()?);
         }
         self.recording.take().map_or(Ok(()), Profile::finish)
-    }
-}
-
-/// How data files are read.
-#[derive(Args)]
-pub struct Reading {
-    /// Leave out a column or an array, such as one of identifiers; may be repeated
-    #[arg(long, value_name = "NAME")]
-    ignore: Vec<String>,
-}
-
-impl Reading {
-    pub fn read(&self, path: &Path) -> Result<Dataset> {
-        let mut data = Dataset::read(path)?;
-        self.ignore.iter().try_for_each(|name| data.ignore(name))?;
-        Ok(data)
-    }
-
-    /// Reads a second file, which need not have what the first one has to leave out.
-    pub fn read_another(&self, path: &Path) -> Result<Dataset> {
-        let mut data = Dataset::read(path)?;
-        let mut failures = self.ignore.iter().filter_map(|name| data.ignore(name).err());
-        failures.find(|error| error.code() != Code::NotFound).map_or(Ok(data), Err)
     }
 }
 

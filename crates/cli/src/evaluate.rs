@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use clap::Args;
 use ringstep::{EvaluateOptions, Loss, Result};
 
-use crate::arguments::{Compute, Prediction, Reading, loss_help};
+use crate::arguments::{Compute, Prediction, loss_help};
 use crate::console;
+use crate::reading::Reading;
 
 /// Measure a model's loss and accuracy
 #[derive(Args)]
 pub struct Evaluate {
-    /// The inputs and labels: an .npz, CSV or TSV file
+    /// The inputs and labels: a data file, a folder of shards or images, or a quoted pattern
     #[arg(long, value_name = "FILE")]
     data: PathBuf,
     /// The array or column that holds the labels

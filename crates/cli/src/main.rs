@@ -8,6 +8,7 @@ mod inspect;
 mod launch;
 mod member;
 mod progress;
+mod reading;
 mod run;
 mod train;
 mod worker;

@@ -4,10 +4,11 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use ringstep::{OutputFormat, Result, RunOptions};
+use ringstep::{OutputFormat, Result, RunOptions, Writer};
 
-use crate::arguments::{Compute, Reading};
+use crate::arguments::Compute;
 use crate::console::Stdout;
+use crate::reading::Reading;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {
@@ -18,13 +19,13 @@ enum Format {
 /// Compute a model's outputs
 #[derive(Args)]
 pub struct Run {
-    /// The inputs: an .npz, .npy, CSV or TSV file
+    /// The inputs: a data file, a folder of shards or images, or a quoted pattern
     #[arg(long, value_name = "FILE")]
     input: PathBuf,
     /// An .npz, .csv or .json file for the outputs [default: standard output]
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// The format of standard output [default: csv if the input is a table, else json]
+    /// The format of standard output [default: json if the input is NumPy arrays, else csv]
     #[arg(long, conflicts_with = "output")]
     format: Option<Format>,
     /// The signature to call [default: serving_default]
@@ -33,7 +34,7 @@ pub struct Run {
     /// A tensor of the graph to compute, or a node to run, in place of a signature; may be repeated
     #[arg(long, value_name = "TENSOR")]
     fetch: Vec<String>,
-    /// Rows in one call [default: all]
+    /// Rows in one call; with this, data and results may be larger than memory [default: all]
     #[arg(long, value_name = "N")]
     batch_size: Option<NonZeroUsize>,
     #[command(flatten)]
@@ -71,14 +72,15 @@ impl Run {
 
         let mut options = RunOptions::default();
         options.batch_size = self.batch_size.map(Into::into);
-        let outputs = signature.run(&data, &options)?;
+        options.name_files = format != OutputFormat::Npz;
         if model.rank() > 0 {
-            return Ok(());
+            return signature.run_each(&data, &options, &mut |_| Ok(()));
         }
+        let mut stdout = Stdout;
+        let mut writer =
+            self.output.as_deref().map_or_else(|| Ok(Writer::to_stream(&mut stdout, format)), Writer::create)?;
+        signature.run_each(&data, &options, &mut |outputs| writer.push(&outputs))?;
         self.compute.explain(|| signature.plans())?;
-        match &self.output {
-            Some(output) => ringstep::write_arrays(output, &outputs),
-            None => ringstep::write_arrays_to(&mut Stdout, format, &outputs),
-        }
+        writer.finish()
     }
 }

@@ -1,18 +1,42 @@
-//! Reads and writes named arrays and tables: NumPy, CSV and JSON files.
+//! Reads data sets block by block, keeps rows in memory or on disk, and writes results.
 //!
 //! Files are untrusted. Nothing is unpickled, a damaged file gives an error that names it, and a missing or ambiguous
 //! value never silently becomes a number.
 
-mod input;
+mod block;
+mod file;
+mod images;
+mod json_lines;
+mod memory;
 mod numpy;
 mod output;
+mod parallel;
+mod parquet;
+mod places;
+mod rows;
+mod source;
+mod spool;
 mod table;
+mod text;
+mod tfrecord;
 
-pub use input::{Data, read};
-pub use output::{OutputFormat, write, write_to};
+pub use block::{Block, Content};
+pub use memory::free_memory;
+pub use output::{OutputFormat, Writer, write, write_to};
+pub use parallel::for_each;
+pub use places::Places;
+pub use rows::Rows;
+pub use source::{Batches, Field, Format, Pace, Source, expand};
+pub use spool::{Spool, held_bytes};
 pub use table::Table;
+
+/// Arrays with their names.
+pub type Arrays = Vec<(String, ringstep_tensor::Tensor)>;
 
 /// A file's extension in lower case; empty if it has none.
 fn extension(path: &std::path::Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
+
+/// What every message about a missing value ends in.
+const FILL_IN: &str = "fill it in or remove the row";

@@ -5,11 +5,10 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crc32c::crc32c;
 use prost::Message;
 use ringstep_tensor::{Context, Result};
 
-use crate::checkpoint::encoding::mask;
+use crate::masked_crc32c;
 
 #[derive(Message)]
 struct Event {
@@ -63,7 +62,7 @@ impl EventFile {
     /// A record is a length and that many bytes, each followed by its checksum.
     fn write(&mut self, event: Event) -> Result<()> {
         let bytes = Event { wall_time: since_1970().as_secs_f64(), ..event }.encode_to_vec();
-        let checked = |part: &[u8]| [part, &mask(crc32c(part)).to_le_bytes()].concat();
+        let checked = |part: &[u8]| [part, &masked_crc32c(part).to_le_bytes()].concat();
         let record = [checked(&(bytes.len() as u64).to_le_bytes()), checked(&bytes)].concat();
         self.file.write_all(&record).context(|| self.path.display())
     }

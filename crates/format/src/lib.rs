@@ -12,6 +12,6 @@ pub mod proto;
 mod strings;
 
 pub use access::{Access, Grants};
-pub use checkpoint::Checkpoint;
+pub use checkpoint::{Checkpoint, masked_crc32c};
 pub use events::EventFile;
 pub use model::{Asset, CustomGradient, ModelFile, SavedTable, SavedVariable, Signature, TensorSpec, TrainingTrace};

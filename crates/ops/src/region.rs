@@ -164,6 +164,11 @@ impl Region {
         self.guards.iter().all(|(_, guard)| matches!(guard, Guard::Type(_)))
     }
 
+    /// Whether it assumes nothing about the elements of any slot or variable.
+    pub fn ignores_values(&self) -> bool {
+        self.guards.iter().all(|(_, guard)| !matches!(guard, Guard::Value(_)))
+    }
+
     /// Whether the region is right for these slots, provided that its variables are distinct.
     pub fn admits(&self, slots: &[Option<Tensor>]) -> bool {
         self.guards.iter().all(|(slot, guard)| {

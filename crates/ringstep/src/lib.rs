@@ -34,7 +34,7 @@ mod profile;
 mod train;
 
 pub use ringstep_cluster::{Cluster, Secret, Worker, WorkerOptions};
-pub use ringstep_data::{OutputFormat, write as write_arrays, write_to as write_arrays_to};
+pub use ringstep_data::{OutputFormat, Writer, write as write_arrays, write_to as write_arrays_to};
 pub use ringstep_format::{Access, proto};
 pub use ringstep_ops::replicate::{Replicated, Replication};
 pub use ringstep_ops::{Attr, Attrs, FunctionRef, GraphBuilder, describe_unsupported};
@@ -46,7 +46,7 @@ pub use ringstep_tensor::{
     Bool, Code, Complex32, Complex64, DType, DeviceName, Element, Error, PartialShape, Result, Shape, Tensor, bf16, f16,
 };
 
-pub use self::data::Dataset;
+pub use self::data::{Dataset, ImageOptions};
 pub use self::model::{
     DeviceKind, LoadOptions, Model, ModelInfo, RunOptions, SaveOptions, Signature, SignatureInfo, TensorInfo,
     VariableInfo,

@@ -44,6 +44,13 @@ impl Function {
         self.runner.call_with(&Scope::of(&self.context), inputs.iter(), |output| outputs.push(output))
     }
 
+    /// For each input, the rows that this process reads in a call on inputs of these shapes, whatever they hold.
+    ///
+    /// These are its share of the batch if the whole call is one plan that needs no more, and else `0..usize::MAX`.
+    pub fn rows_read(&self, inputs: &[Tensor]) -> Result<Vec<std::ops::Range<usize>>> {
+        self.runner.rows_read(&Scope::of(&self.context), inputs)
+    }
+
     /// Describes the plans that have been made so far, in the order of the program.
     pub fn explain(&self) -> Result<Vec<PlanReport>> {
         Ok(self.runner.explain())

@@ -13,15 +13,16 @@ use ringstep::{Code, Error, Loss, Observer, Result, TrainOptions};
 
 use self::signals::Catching;
 use self::tuning::{FineTuning, Optimizing, Scheduling, Stopping};
-use crate::arguments::{Compute, Prediction, Reading, loss_help};
+use crate::arguments::{Compute, Prediction, loss_help};
 use crate::console;
 use crate::progress::Progress;
+use crate::reading::Reading;
 
 /// Train a model and save the result, by a label and a loss, or by an exported training step
 #[derive(Args)]
 #[command(group = ArgGroup::new("method").required(true).args(["label", "step"]), allow_negative_numbers = true)]
 pub struct Train {
-    /// The examples: an .npz, CSV or TSV file
+    /// The examples: a data file, a folder of shards or images, or a quoted pattern
     #[arg(long, value_name = "FILE")]
     data: PathBuf,
     /// The folder for the trained SavedModel

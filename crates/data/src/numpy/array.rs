@@ -1,36 +1,95 @@
 //! The elements of one NumPy array.
 
-use std::io::{Read, Write};
+use std::io::{self, Read};
 
-use ringstep_tensor::{DType, Result, Shape, Tensor, bail, dispatch, ensure, error};
+use ringstep_tensor::{Context, DType, Result, Shape, Tensor, bail, dispatch, error};
 
-use super::Budget;
-use super::header::{self, Header, Item};
+use super::Array;
+use super::header::{Header, Item};
+use crate::file::{Extent, Stream, scratch_file, scratch_place};
 
 /// Read in pieces of this size, so that the archive's checksum finds its bytes in the second-level cache.
-const CHUNK_BYTES: usize = 256 << 10;
+pub const CHUNK_BYTES: usize = 256 << 10;
 
-/// Reads an `.npy` file or archive member of `length` bytes, to its end.
-pub fn read(mut file: impl Read, length: u64, budget: &mut Budget) -> Result<Tensor> {
-    let (header, header_length) = Header::read(&mut file)?;
-    let (shape, stored) = (&header.shape, length.saturating_sub(header_length));
-    let needed = (shape.count() as u64).saturating_mul(header.item.size() as u64);
-    if needed != stored {
-        bail!(DataLoss, "its shape {shape} needs {needed} bytes, but it has {stored}, so it is truncated or corrupt");
+/// Gives an array's rows block by block.
+pub struct Cursor {
+    array: Array,
+    block_rows: usize,
+    done: usize,
+    elements: Elements,
+}
+
+enum Elements {
+    InOrder(Stream),
+    /// In Fortran's order, where each block has a stretch of each column.
+    ByColumn(Extent),
+    /// Every block has it.
+    Scalar(Tensor),
+}
+
+impl Cursor {
+    pub fn new(array: Array, block_rows: usize) -> Result<Self> {
+        let (member, mut stream) = (&array.member, array.member.open());
+        let header = Header::read(&mut stream)?;
+        let elements = if !header.is_column_major() || header.shape[0] <= block_rows {
+            Elements::InOrder(stream)
+        } else if let Some(stored) = member.stored() {
+            if member.is_archived() {
+                io::copy(&mut stream, &mut io::sink()).map_err(damaged)?;
+            }
+            Elements::ByColumn(stored.part(header.length, u64::MAX))
+        } else {
+            let mut inflated = scratch_file()?;
+            io::copy(&mut stream.take(member.length), &mut inflated).context(scratch_place)?;
+            Elements::ByColumn(Extent::of(inflated)?)
+        };
+        Ok(Self { array, block_rows, done: 0, elements })
     }
-    budget.spend(needed)?;
 
+    pub fn next(&mut self) -> Result<Tensor> {
+        self.read().context(|| &self.array.title)
+    }
+
+    fn read(&mut self) -> Result<Tensor> {
+        let (header, total) = (&self.array.header, self.array.rows().unwrap_or(0));
+        let (first, count) = (self.done, self.block_rows.min(total - self.done));
+        let shape = if header.shape.rank() > 0 { header.shape.with(0, count) } else { Shape::scalar() };
+        self.done += count;
+        let tensor = match &mut self.elements {
+            Elements::Scalar(value) => value.clone(),
+            Elements::InOrder(stream) => {
+                let tensor = read_elements(&mut *stream, header, &shape)?;
+                // An archive compares its checksum only when a read finds the end.
+                if self.done == total && stream.read(&mut [0]).map_err(damaged)? > 0 {
+                    bail!(DataLoss, "it is longer than the archive says, so it is corrupt");
+                }
+                tensor
+            }
+            Elements::ByColumn(file) => {
+                let (size, mut bytes) = (header.item.size(), vec![0; shape.count() * header.item.size()]);
+                for (column, stretch) in bytes.chunks_mut((count * size).max(1)).enumerate() {
+                    file.fill_at(stretch, ((column * total + first) * size) as u64).map_err(damaged)?;
+                }
+                read_elements(&bytes[..], header, &shape)?
+            }
+        };
+        if shape.rank() == 0 {
+            self.elements = Elements::Scalar(tensor.clone());
+        }
+        Ok(tensor)
+    }
+}
+
+fn read_elements(file: impl Read, header: &Header, shape: &Shape) -> Result<Tensor> {
     let mut source = Source { file, swapped_word: header.big_endian.then_some(header.item.word_size()) };
     let tensor = if let Item::Plain(dtype) = header.item {
-        let mut tensor = Tensor::zeros(dtype, shape)?;
-        tensor.bytes_mut()?.chunks_mut(CHUNK_BYTES).try_for_each(|chunk| source.fill(chunk))?;
-        tensor
+        Tensor::filled_by(dtype, shape.clone(), |bytes| {
+            bytes.chunks_mut(CHUNK_BYTES).try_for_each(|chunk| source.fill(chunk))
+        })?
     } else {
-        budget.spend((shape.count() * size_of::<Vec<u8>>()) as u64)?;
         source.strings(header.item, shape)?
     };
-    source.finish()?;
-    if header.fortran_order && shape.rank() > 1 { to_row_major(&tensor) } else { Ok(tensor) }
+    if header.is_column_major() { to_row_major(&tensor) } else { Ok(tensor) }
 }
 
 struct Source<R> {
@@ -67,14 +126,6 @@ impl<R: Read> Source<R> {
         }
         Tensor::from_strings(shape, strings)
     }
-
-    /// An archive compares its checksum only when a read finds the end.
-    fn finish(mut self) -> Result<()> {
-        match self.file.read(&mut [0]).map_err(damaged)? {
-            0 => Ok(()),
-            _ => bail!(DataLoss, "it is longer than the archive says, so it is corrupt"),
-        }
-    }
 }
 
 fn utf8_from_utf32(bytes: &[u8]) -> Result<Vec<u8>> {
@@ -105,27 +156,5 @@ fn reorder<T: Clone>(source: &[T], stride: usize, target: &mut [T], sizes: &[usi
             }
         }
         _ => target.iter_mut().zip(source.iter().step_by(stride)).for_each(|(slot, value)| slot.clone_from(value)),
-    }
-}
-
-/// Writes a tensor as an `.npy` file.
-pub fn write(out: &mut impl Write, tensor: &Tensor) -> Result<()> {
-    match tensor.dtype() {
-        // NumPy has no bfloat16, and float32 holds each value exactly.
-        DType::BF16 => write(out, &tensor.cast(DType::F32)?),
-        DType::String => {
-            let strings = tensor.strings()?;
-            let survives = strings.iter().all(|string| string.last() != Some(&0));
-            ensure!(survives, "a string ends in a zero byte, which NumPy's string arrays would drop");
-            let width = strings.iter().map(Vec::len).fold(1, usize::max);
-            out.write_all(&header::encode(Item::Bytes(width), tensor.shape()))?;
-            let padding = vec![0; width];
-            let mut pieces = strings.iter().flat_map(|string| [string, &padding[string.len()..]]);
-            Ok(pieces.try_for_each(|piece| out.write_all(piece))?)
-        }
-        dtype => {
-            out.write_all(&header::encode(Item::Plain(dtype), tensor.shape()))?;
-            Ok(tensor.bytes().chunks(CHUNK_BYTES).try_for_each(|chunk| out.write_all(chunk))?)
-        }
     }
 }

@@ -13,7 +13,7 @@ const MAX_LENGTH: u32 = 1 << 16;
 const ALIGNMENT: usize = 64;
 
 /// How one element is stored.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Item {
     Plain(DType),
     /// This many bytes, padded with zeros.
@@ -23,6 +23,10 @@ pub enum Item {
 }
 
 impl Item {
+    pub fn dtype(self) -> DType {
+        if let Self::Plain(dtype) = self { dtype } else { DType::String }
+    }
+
     pub fn size(self) -> usize {
         match self {
             Self::Plain(dtype) => dtype.size(),
@@ -76,10 +80,13 @@ impl Item {
     }
 }
 
+#[derive(Clone, Debug)]
 pub struct Header {
+    /// The bytes that it takes.
+    pub length: u64,
     pub item: Item,
     pub big_endian: bool,
-    pub fortran_order: bool,
+    fortran_order: bool,
     pub shape: Shape,
 }
 
@@ -88,8 +95,12 @@ fn corrupt() -> Error {
 }
 
 impl Header {
-    /// Reads a header, and gives the number of bytes that it took.
-    pub fn read(file: &mut impl Read) -> Result<(Self, u64)> {
+    /// Whether the elements are stored in another order than a tensor's.
+    pub fn is_column_major(&self) -> bool {
+        self.fortran_order && self.shape.rank() > 1
+    }
+
+    pub fn read(file: &mut impl Read) -> Result<Self> {
         let mut take = |bytes: &mut [u8]| file.read_exact(bytes).map_err(|_| corrupt());
         let mut start = [0; 8];
         take(&mut start)?;
@@ -103,10 +114,10 @@ impl Header {
         let length = Some(u32::from_le_bytes(length)).filter(|&length| length <= MAX_LENGTH).ok_or_else(corrupt)?;
         let mut text = vec![0; length as usize];
         take(&mut text)?;
-        Ok((Self::parse(&String::from_utf8_lossy(&text))?, (start.len() + length_size + text.len()) as u64))
+        Self::parse(&String::from_utf8_lossy(&text), (start.len() + length_size + text.len()) as u64)
     }
 
-    fn parse(text: &str) -> Result<Self> {
+    fn parse(text: &str, length: u64) -> Result<Self> {
         let text = text.replace(char::is_whitespace, "").replace('"', "'");
         let value = |key: &str| Some(text.split_once(&format!("'{key}':"))?.1);
         let enclosed = |key, open, close| Some(value(key)?.strip_prefix::<char>(open)?.split_once::<char>(close)?.0);
@@ -120,6 +131,7 @@ impl Header {
         let sizes = enclosed("shape", '(', ')').ok_or_else(corrupt)?.split_terminator(',');
         let sizes: Result<Vec<i64>, _> = sizes.map(|size| size.trim_end_matches('L').parse()).collect();
         Ok(Self {
+            length,
             item,
             big_endian: descr.starts_with('>'),
             fortran_order: order.ok_or_else(corrupt)?.starts_with("True"),

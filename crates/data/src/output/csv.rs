@@ -7,7 +7,11 @@ use std::io::{self, Write};
 
 use ringstep_tensor::{Element, Result, dispatch, ensure};
 
-use super::{Textual, Values};
+use super::{Textual, Values, textual};
+use crate::Rows;
+
+/// About how much of the results is in memory at a time.
+const PART_BYTES: usize = 1 << 20;
 
 impl Textual<'_> {
     fn rows(&self) -> usize {
@@ -26,8 +30,9 @@ impl Textual<'_> {
     }
 }
 
-pub fn write(out: &mut impl Write, arrays: &[Textual]) -> Result<()> {
-    let Some(first) = arrays.first() else { return Ok(()) };
+/// The number of rows, which all arrays must agree on.
+fn count_rows(arrays: &[Textual]) -> Result<usize> {
+    let Some(first) = arrays.first() else { return Ok(0) };
     for other in arrays {
         ensure!(
             other.rows() == first.rows(),
@@ -38,15 +43,41 @@ pub fn write(out: &mut impl Write, arrays: &[Textual]) -> Result<()> {
             other.shape
         );
     }
+    Ok(first.rows())
+}
+
+/// The names of the columns, if these arrays make a table.
+pub fn header(arrays: &[Textual]) -> Result<Vec<String>> {
+    count_rows(arrays)?;
     let (names, mut seen) = (Vec::from_iter(arrays.iter().flat_map(Textual::column_names)), HashSet::new());
     for name in &names {
         ensure!(seen.insert(name), "two columns would be named `{name}`; write a .json or .npz file");
     }
+    Ok(names)
+}
 
-    let mut writer = csv::Writer::from_writer(out);
-    writer.write_record(names.iter().map(|name| inert(name).into_owned())).map_err(io::Error::from)?;
+pub fn write_all(out: &mut impl Write, arrays: &[(String, Rows)]) -> Result<()> {
+    let count = arrays.iter().map(|(_, rows)| rows.shape().first().copied().unwrap_or(1)).max().unwrap_or(0);
+    let step = PART_BYTES.div_ceil(arrays.iter().map(|(_, rows)| rows.row_bytes()).fold(1, usize::saturating_add));
+    for start in (0..count.max(1)).step_by(step) {
+        let part = |(name, rows): &(String, Rows)| match rows.in_memory().filter(|_| count <= step) {
+            Some(whole) => Ok((name.clone(), whole.clone())),
+            None => Ok((name.clone(), rows.read(start..count.min(start + step))?)),
+        };
+        let parts = arrays.iter().map(part).collect::<Result<Vec<_>>>()?;
+        let columns = textual(&parts)?;
+        write(out, (start == 0).then(|| header(&columns)).transpose()?, &columns)?;
+    }
+    Ok(())
+}
+
+pub fn write(out: &mut impl Write, header: Option<Vec<String>>, arrays: &[Textual]) -> Result<()> {
+    let (rows, mut writer) = (count_rows(arrays)?, csv::Writer::from_writer(out));
+    if let Some(names) = header.filter(|_| !arrays.is_empty()) {
+        writer.write_record(names.iter().map(|name| inert(name).into_owned())).map_err(io::Error::from)?;
+    }
     let mut number = String::new();
-    for row in 0..first.rows() {
+    for row in 0..rows {
         for array in arrays {
             let width = array.width();
             for at in row * width..(row + 1) * width {

@@ -6,11 +6,33 @@ use ringstep_tensor::{DType, Element, Result, dispatch};
 use serde::ser::{Error as _, Serialize, Serializer};
 
 use super::{Textual, Values};
+use crate::Rows;
 
-pub fn write(out: &mut impl Write, arrays: &[Textual]) -> Result<()> {
-    let entries = arrays.iter().map(|array| (array.name, Part { values: &array.values, shape: array.shape, start: 0 }));
-    serde_json::Serializer::new(&mut *out).collect_map(entries).map_err(io::Error::from)?;
-    Ok(writeln!(out)?)
+pub fn write(out: &mut impl Write, arrays: &[(String, Rows)]) -> Result<()> {
+    write!(out, "{{")?;
+    for (at, (name, rows)) in arrays.iter().enumerate() {
+        write!(out, "{}{}:", if at > 0 { "," } else { "" }, serde_json::Value::from(name.as_str()))?;
+        write_array(out, name, rows)?;
+    }
+    writeln!(out, "}}")?;
+    Ok(out.flush()?)
+}
+
+fn write_array(out: &mut impl Write, name: &str, rows: &Rows) -> Result<()> {
+    let mut before = "[";
+    for part in rows.parts() {
+        let part = part?;
+        let Textual { shape, values, .. } = &Textual::of(name, &part)?;
+        if rows.in_memory().is_some() || shape[0] == 0 {
+            return Ok(serde_json::to_writer(out, &Part { values, shape, start: 0 }).map_err(io::Error::from)?);
+        }
+        for row in 0..shape[0] {
+            out.write_all(std::mem::replace(&mut before, ",").as_bytes())?;
+            let row = Part { values, shape: &shape[1..], start: row * (part.count() / shape[0]) };
+            serde_json::to_writer(&mut *out, &row).map_err(io::Error::from)?;
+        }
+    }
+    Ok(out.write_all(b"]")?)
 }
 
 /// The elements under one index into an array's leading axes.

@@ -2,18 +2,19 @@
 
 use ringstep_tensor::{DType, Element, Error, Result, Tensor, bail, dispatch, error};
 
+use super::Table;
+use super::layout::Layout;
 use super::number::{self, Mark, Number};
-use super::{Column, Table};
+use super::records::{Record, Records};
+use crate::FILL_IN;
 
-/// Rows are filled in blocks of about this many elements, which stay in the second-level cache across columns.
-const BLOCK_ELEMENTS: usize = 64 << 10;
 /// A float beyond this may not be the integer that was written.
 const MAX_EXACT_FLOAT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 const MAX_QUOTED_CHARACTERS: usize = 40;
 
 /// How to read one column.
-#[derive(Clone, Copy)]
-struct Notation {
+#[derive(Clone, Copy, Debug)]
+pub struct Notation {
     mark: Mark,
     /// Whether the column itself proves its mark. If not, the other mark is ambiguous rather than a group separator.
     proven: bool,
@@ -29,36 +30,25 @@ impl Table {
 
     fn convert<T: Element>(&self, columns: &[usize]) -> Result<Tensor> {
         let mut tensor = Tensor::zeros(T::DTYPE, [self.rows(), columns.len()])?;
-        let width = columns.len().max(1);
-        let block_rows = (BLOCK_ELEMENTS / width).max(16);
-        let notations = self.notations(columns);
-        let mut cursors: Vec<_> = columns.iter().map(|&column| self.columns[column].cells()).collect();
-        for (block, values) in tensor.values_mut::<T>()?.chunks_mut(block_rows * width).enumerate() {
-            for (at, (cells, &notation)) in cursors.iter_mut().zip(&notations).enumerate() {
-                for (row, (slot, cell)) in values[at..].iter_mut().step_by(width).zip(cells).enumerate() {
-                    let failure = || self.failure(block * block_rows + row, columns[at], cell, notation, T::DTYPE);
-                    *slot = notation.parse(cell).and_then(fit).ok_or_else(failure)?;
-                }
+        let notation = |column: usize| self.dialect.notations[self.wanted[column]];
+        let reading = Vec::from_iter(columns.iter().map(|&column| (self.position(column), notation(column), column)));
+        for (values, record) in tensor.values_mut::<T>()?.chunks_mut(columns.len().max(1)).zip(self.records.iter()) {
+            for (slot, &(position, notation, column)) in values.iter_mut().zip(&reading) {
+                *slot = match notation.parse_usual(record.field(position)) {
+                    Some(value) => value,
+                    None => {
+                        let value = notation.parse(record.cell(position)).and_then(fit);
+                        value.ok_or_else(|| self.failure(record, column, notation, T::DTYPE))?
+                    }
+                };
             }
         }
         Ok(tensor)
     }
 
-    /// A column whose cells all look like `1.234` or `1,234` follows the rest of the file.
-    fn notations(&self, columns: &[usize]) -> Vec<Notation> {
-        let marks = self.marks.get_or_init(|| self.columns.iter().map(proven_mark).collect());
-        let (points, commas) = (marks.contains(&Some(Mark::Point)), marks.contains(&Some(Mark::Comma)));
-        let notation = |&column: &usize| {
-            // Spreadsheets separate with semicolons where the comma is the decimal mark.
-            let suggests_comma = commas || (self.separator == b';' && self.columns[column].0.contains(','));
-            let guess = if suggests_comma && !points { Mark::Comma } else { Mark::Point };
-            Notation { mark: marks[column].unwrap_or(guess), proven: marks[column].is_some() }
-        };
-        columns.iter().map(notation).collect()
-    }
-
     #[cold]
-    fn failure(&self, row: usize, column: usize, cell: &str, notation: Notation, dtype: DType) -> Error {
+    fn failure(&self, record: Record, column: usize, notation: Notation, dtype: DType) -> Error {
+        let cell = record.cell(self.position(column));
         let mut shown: String = cell.chars().take(MAX_QUOTED_CHARACTERS).collect();
         shown.extend((shown.len() < cell.len()).then_some('…'));
         let cause = match notation.parse(cell) {
@@ -66,34 +56,51 @@ impl Table {
                 format!("{shown:?} is not a whole number, which {dtype} needs")
             }
             Some(_) => format!("{shown:?} does not fit in {dtype}"),
-            None if cell.is_empty() => "the cell is empty; fill it in or remove the row".into(),
-            None if number::is_missing(cell) => format!("{shown:?} is a missing value; fill it in or remove the row"),
+            None if cell.is_empty() => format!("the cell is empty; {FILL_IN}"),
+            None if number::is_missing(cell) => format!("{shown:?} is a missing value; {FILL_IN}"),
             None if !number::is_number(cell) => format!("{shown:?} is not a number"),
             None if notation.proven => format!("{shown:?} has another decimal mark than the cells above it"),
             None => format!("{shown:?} could be a decimal or be in thousands; save it without thousands separators"),
         };
-        error!(
-            InvalidArgument,
-            "{}: line {}, column `{}`: {cause}",
-            self.path.display(),
-            self.line(row),
-            self.names[column]
-        )
+        let name = &self.dialect.layout.names[self.wanted[column]];
+        error!(InvalidArgument, "line {}, column `{name}`: {cause}", record.line)
     }
 }
 
-fn proven_mark(column: &Column) -> Option<Mark> {
-    memchr::memchr2(b'.', b',', column.0.as_bytes())?;
-    column.cells().find_map(number::proven_mark)
-}
-
 impl Notation {
+    /// From a file's first records. A column whose cells all look like `1.234` or `1,234` follows the others.
+    pub fn of_columns(records: &Records, layout: &Layout) -> Vec<Self> {
+        let marked = |position: usize| {
+            let has_mark =
+                move |record: &Record| position < record.len() && record.field(position).contains(['.', ',']);
+            records.iter().filter(has_mark).map(move |record| record.cell(position))
+        };
+        let marks =
+            Vec::from_iter(layout.fields.clone().map(|position| marked(position).find_map(number::proven_mark)));
+        let (points, commas) = (marks.contains(&Some(Mark::Point)), marks.contains(&Some(Mark::Comma)));
+        let notation = |(position, mark): (usize, &Option<Mark>)| {
+            // Spreadsheets separate with semicolons where the comma is the decimal mark.
+            let suggests_comma =
+                commas || (layout.separator == b';' && marked(position).next().is_none_or(|cell| cell.contains(',')));
+            let guess = if suggests_comma && !points { Mark::Comma } else { Mark::Point };
+            Self { mark: mark.unwrap_or(guess), proven: mark.is_some() }
+        };
+        layout.fields.clone().zip(&marks).map(notation).collect()
+    }
+
+    /// A number as programs write it, which nearly every field is.
     #[inline(always)]
+    fn parse_usual<T: Element>(self, field: &str) -> Option<T> {
+        let is_long_float = || T::DTYPE.is_float() && self.mark == Mark::Point;
+        number::short_decimal(field, self.mark)
+            .or_else(|| is_long_float().then(|| field.parse().ok().map(Number::Float))?)
+            .and_then(fit)
+    }
+
+    #[inline(never)]
     fn parse(self, cell: &str) -> Option<Number> {
         let other = self.mark.other().character() as u8;
-        number::short_decimal(cell, self.mark).or_else(|| {
-            number::parse(cell, self.mark).filter(|_| self.proven || cell.bytes().all(|byte| byte != other))
-        })
+        number::parse(cell, self.mark).filter(|_| self.proven || cell.bytes().all(|byte| byte != other))
     }
 }
 

@@ -15,11 +15,11 @@ const SAMPLE_ROWS: usize = 64;
 /// Far above the widest real tables, which are images with a column for each pixel.
 const MAX_COLUMNS: usize = 1 << 20;
 
+#[derive(Debug)]
 pub struct Layout {
     pub separator: u8,
-    /// How many records come before the data: titles and the header.
-    pub preamble: usize,
-    pub has_header: bool,
+    /// The line on which the header starts, if there is one. Titles are above it.
+    pub header_line: Option<usize>,
     /// The fields that are columns. An unnamed index before them and empty fields after them are not.
     pub fields: Range<usize>,
     pub names: Vec<String>,
@@ -29,7 +29,7 @@ impl Layout {
     /// `usual` is the separator that the file's name suggests.
     pub fn detect(text: &str, usual: u8) -> Result<Self> {
         let sample = Sample::best(text, usual)?;
-        let rows = &sample.rows;
+        let rows = &Vec::from_iter(sample.rows.iter());
         ensure!(!rows.is_empty(), "the file has no rows");
         let width = rows.iter().filter(|row| row.len() == sample.length).map(Record::used_len).fold(1, usize::max);
         ensure!(width <= MAX_COLUMNS, "it has {width} columns, beyond the limit of {MAX_COLUMNS}");
@@ -46,15 +46,19 @@ impl Layout {
             name if field == 0 => name.strip_prefix("# ").unwrap_or(name).to_owned(),
             name => name.to_owned(),
         });
-        let preamble = header.map_or(0, |at| at + 1);
-        Ok(Self { separator: sample.separator, preamble, has_header: header.is_some(), names: names.collect(), fields })
+        Ok(Self {
+            separator: sample.separator,
+            header_line: header_row.map(|row| row.line),
+            names: names.collect(),
+            fields,
+        })
     }
 }
 
 /// The first rows, split at one separator.
 struct Sample {
     separator: u8,
-    rows: Vec<Record>,
+    rows: Records,
     /// The most common number of fields, and how many rows have it.
     length: usize,
     agreeing: usize,
@@ -62,19 +66,15 @@ struct Sample {
 
 impl Sample {
     fn take(text: &str, separator: u8) -> Result<Self> {
-        let (mut records, mut record, mut rows) = (Records::new(text, separator), Record::default(), Vec::new());
-        let mut votes = BTreeMap::new();
-        while rows.len() < SAMPLE_ROWS && records.next(&mut record)? {
-            *votes.entry(record.len()).or_insert(0) += 1;
-            rows.push(record.clone());
-        }
+        let (rows, mut votes) = (Records::split(text, separator, 1, SAMPLE_ROWS)?, BTreeMap::new());
+        rows.iter().for_each(|row| *votes.entry(row.len()).or_insert(0) += 1);
         let (length, agreeing) = votes.into_iter().max_by_key(|&(_, count)| count).unwrap_or_default();
         Ok(Self { separator, rows, length, agreeing })
     }
 
     /// The right separator gives the most rows of one length, and among equals the most numbers.
     fn score(&self) -> (usize, usize) {
-        let cells = || self.rows.iter().flat_map(Record::cells);
+        let cells = || self.rows.iter().flat_map(|row| row.cells());
         (self.agreeing, cells().filter(|cell| is_number(cell)).count() * 1000 / cells().count().max(1))
     }
 

@@ -5,73 +5,90 @@ mod layout;
 mod number;
 mod records;
 
-use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::path::Path;
+use std::sync::Arc;
 
-use ringstep_tensor::{Result, Tensor, bail, ensure};
+use ringstep_tensor::{DType, Result, Tensor, ensure};
 
+use self::convert::Notation;
 use self::layout::{Layout, mostly_numbers};
-use self::number::Mark;
-use self::records::{Record, Records, count_line_ends};
+use self::records::{Records, after_last_record};
+use crate::block::{Piece, Pieces, pieces};
+use crate::file::Extent;
+use crate::source::Reader;
+use crate::text::{Chunk, Chunks};
+use crate::{Block, Content, Field, Pace, Places};
 
-/// Ends each cell of a [`Column`]; no text file holds it.
-const CELL_END: u8 = 0;
+/// The cells of this many rows decide whether a column holds numbers.
+const VOTING_ROWS: usize = 256;
 
-/// Columns of text, which become numbers when they are asked for.
-///
-/// Methods that take a column's or row's position panic if there is none.
+/// What the start of a file tells about all of it.
 #[derive(Debug)]
-pub struct Table {
-    path: PathBuf,
-    separator: u8,
-    has_header: bool,
-    names: Vec<String>,
-    columns: Vec<Column>,
-    lines: Vec<usize>,
-    /// For each column, the decimal mark that its cells prove.
-    marks: OnceLock<Vec<Option<Mark>>>,
+struct Dialect {
+    layout: Layout,
+    /// One for each column.
+    notations: Vec<Notation>,
 }
 
-/// All of a column's cells in one string, so that a table takes about as much memory as its file.
-#[derive(Clone, Debug, Default)]
-struct Column(String);
+#[derive(Debug)]
+pub struct Csv {
+    file: Extent,
+    dialect: Arc<Dialect>,
+    fields: Vec<Field>,
+}
 
-impl Column {
-    fn push(&mut self, cell: &str) {
-        self.0.push_str(cell);
-        self.0.push(CELL_END.into());
+impl Csv {
+    pub fn open(path: &Path, file: Extent) -> Result<Self> {
+        let (head, is_whole) = Chunks::head(&file)?;
+        let text = head.text()?;
+        let layout = Layout::detect(text, if crate::extension(path) == "tsv" { b'\t' } else { b',' })?;
+        let end = after_last_record(text.as_bytes(), layout.separator).filter(|_| !is_whole).unwrap_or(text.len());
+        let mut records = Records::split(&text[..end], layout.separator, 1, usize::MAX)?;
+        records.drop_through(layout.header_line.unwrap_or(0));
+        // One typing error does not turn numbers into class names: it is reported when they are read.
+        let field = |(name, column)| {
+            let is_numeric = mostly_numbers(records.iter().take(VOTING_ROWS).map(|record| record.cell(column)));
+            Field::new(name, if is_numeric { DType::F64 } else { DType::String }, [])
+        };
+        let fields = layout.names.iter().zip(layout.fields.clone()).map(field).collect();
+        let notations = Notation::of_columns(&records, &layout);
+        Ok(Self { file, dialect: Dialect { layout, notations }.into(), fields })
+    }
+}
+
+impl Reader for Csv {
+    fn fields(&self) -> &[Field] {
+        &self.fields
     }
 
-    fn cells(&self) -> impl Iterator<Item = &str> {
-        let mut rest = self.0.as_str();
-        // Most cells are a few bytes, for which `split` costs several times a plain loop.
-        std::iter::from_fn(move || {
-            let cell = &rest[..rest.bytes().position(|byte| byte == CELL_END)?];
-            rest = &rest[cell.len() + 1..];
-            Some(cell)
-        })
+    fn has_header(&self) -> bool {
+        self.dialect.layout.header_line.is_some()
     }
+
+    fn pieces(&self, wanted: &[usize], pace: Pace) -> Result<Pieces> {
+        let (mut chunks, dialect, wanted) = (Chunks::new(&self.file)?, self.dialect.clone(), Arc::<[_]>::from(wanted));
+        Ok(pieces(move || {
+            let chunk = chunks.next(pace.block_bytes, |text| after_last_record(text, dialect.layout.separator))?;
+            let (dialect, wanted) = (dialect.clone(), wanted.clone());
+            Ok(chunk.map(|chunk| Box::new(move || Table::block(&chunk, dialect, wanted)) as Piece))
+        }))
+    }
+}
+
+/// Rows of text, which become numbers when they are asked for. Columns are counted among those of the scan.
+#[derive(Debug)]
+pub struct Table {
+    records: Records,
+    dialect: Arc<Dialect>,
+    wanted: Arc<[usize]>,
 }
 
 impl Table {
-    pub(crate) fn parse(path: &Path, bytes: &[u8]) -> Result<Self> {
-        let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-        let unreadable = memchr::memchr(CELL_END, text.as_bytes())
-            .or_else(|| malformed.then(|| text.find(char::REPLACEMENT_CHARACTER))?);
-        if let Some(at) = unreadable {
-            let line = 1 + count_line_ends(&text.as_bytes()[..at]);
-            bail!(
-                InvalidArgument,
-                "line {line} holds a byte that is not UTF-8 text; if this is a table, save it as CSV UTF-8"
-            );
-        }
-        let usual = if crate::extension(path) == "tsv" { b'\t' } else { b',' };
-        let Layout { separator, preamble, has_header, fields, names } = Layout::detect(&text, usual)?;
-
-        let (mut records, mut record) = (Records::new(&text, separator), Record::default());
-        (0..preamble).try_for_each(|_| records.next(&mut record).map(drop))?;
-        let (mut columns, mut lines) = (vec![Column::default(); names.len()], Vec::new());
-        while records.next(&mut record)? {
+    fn block(chunk: &Chunk, dialect: Arc<Dialect>, wanted: Arc<[usize]>) -> Result<Block> {
+        let Layout { separator, header_line, ref fields, .. } = dialect.layout;
+        let mut records = Records::split(chunk.text()?, separator, chunk.line, usize::MAX)?;
+        records.drop_through(header_line.unwrap_or(0));
+        for record in records.iter() {
             let found = if record.len() > fields.end { record.used_len().max(fields.end) } else { record.len() };
             ensure!(
                 found == fields.end,
@@ -80,60 +97,24 @@ impl Table {
                 fields.end,
                 char::from(separator)
             );
-            columns.iter_mut().zip(record.cells().skip(fields.start)).for_each(|(column, cell)| column.push(cell));
-            lines.push(record.line);
         }
-        Ok(Self { path: path.to_owned(), separator, has_header, names, columns, lines, marks: OnceLock::new() })
+        let places = Places::of_lines(records.iter().map(|record| record.line));
+        Ok(Block { content: Content::Text(Self { records, dialect, wanted }), places })
     }
 
-    /// The columns' names. One that the file does not name is called by its position, from `1`.
-    pub fn columns(&self) -> &[String] {
-        &self.names
-    }
-
-    /// The number of rows of data.
+    /// The number of rows.
     pub fn rows(&self) -> usize {
-        self.lines.len()
+        self.records.iter().len()
     }
 
-    /// Whether the file names its columns.
-    pub fn has_header(&self) -> bool {
-        self.has_header
-    }
-
-    /// The line of the file on which a row starts, counted from 1.
-    pub fn line(&self, row: usize) -> usize {
-        self.lines[row]
-    }
-
-    /// The column with exactly this name, or else with this name but for case, spaces and underscores.
-    pub fn find(&self, name: &str) -> Result<Option<usize>> {
-        fn folded(name: &str) -> impl Iterator<Item = char> {
-            name.chars()
-                .filter(|&character| !character.is_whitespace() && character != '_')
-                .flat_map(char::to_lowercase)
-        }
-        let matching =
-            |same: &dyn Fn(&str) -> bool| Vec::from_iter((0..self.names.len()).filter(|&at| same(&self.names[at])));
-        let mut found = matching(&|other| other == name);
-        if found.is_empty() {
-            found = matching(&|other| folded(other).eq(folded(name)));
-        }
-        if let [first, second, ..] = found[..] {
-            let (path, first, second) = (self.path.display(), &self.names[first], &self.names[second]);
-            bail!(InvalidArgument, "{path}: two columns, `{first}` and `{second}`, both match `{name}`; rename one");
-        }
-        Ok(found.pop())
-    }
-
-    /// Whether most of a column's values are numbers. One typing error does not turn numbers into class names:
-    /// [`numbers`](Self::numbers) reports it.
-    pub fn is_numeric(&self, column: usize) -> bool {
-        mostly_numbers(self.columns[column].cells())
+    /// A column's position in a record.
+    fn position(&self, column: usize) -> usize {
+        self.dialect.layout.fields.start + self.wanted[column]
     }
 
     /// A column's cells as a string tensor of shape `[rows]`. An empty cell is an empty string.
     pub fn strings(&self, column: usize) -> Result<Tensor> {
-        Tensor::from_strings([self.rows()], self.columns[column].cells().map(Vec::from).collect())
+        let position = self.position(column);
+        Tensor::from_strings([self.rows()], self.records.iter().map(|record| record.cell(position).into()).collect())
     }
 }

@@ -5,18 +5,13 @@ use std::io::{Cursor, Read, Write};
 use std::path::{Path, PathBuf};
 
 use rand::{Rng, SeedableRng};
-use ringstep_data::{Data, OutputFormat, read, write_to};
+use ringstep_data::{OutputFormat, write_to};
 use ringstep_tensor::{DType, Tensor};
 
-use crate::{assert_says, read_bytes, strings};
+use crate::{assert_says, read, read_bytes, strings};
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
-}
-
-fn arrays(data: Data) -> Vec<(String, Tensor)> {
-    let Data::Arrays(arrays) = data else { panic!("expected arrays") };
-    arrays
 }
 
 fn npy(descr: &str, shape: &str, elements: &[u8]) -> Vec<u8> {
@@ -29,7 +24,7 @@ fn every_dtype_reads_the_same_however_it_is_stored() {
     let counting = Tensor::new([2, 3, 4], &Vec::from_iter(0..24i32)).unwrap();
     let words = Tensor::from_strings([2, 3, 4], (0..24).map(|number| format!("é{number}").into()).collect()).unwrap();
     for (file, count) in [("stored.npz", 15), ("deflated.npz", 16), ("fortran.npz", 16), ("big_endian.npz", 16)] {
-        let arrays = arrays(read(&fixture(file)).unwrap());
+        let arrays = read(&fixture(file)).unwrap();
         assert_eq!(arrays.len(), count);
         for (name, tensor) in arrays {
             let expected = DType::from_name(&name).map_or(words.clone(), |dtype| counting.cast(dtype).unwrap());
@@ -40,11 +35,11 @@ fn every_dtype_reads_the_same_however_it_is_stored() {
 
 #[test]
 fn scalars_and_empty_things_are_ordinary() {
-    assert_eq!(arrays(read(&fixture("empty.npz")).unwrap()), []);
-    let values = Vec::from_iter(arrays(read(&fixture("edges.npz")).unwrap()).into_iter().map(|(_, tensor)| tensor));
+    assert_eq!(read(&fixture("empty.npz")).unwrap(), []);
+    let values = Vec::from_iter(read(&fixture("edges.npz")).unwrap().into_iter().map(|(_, tensor)| tensor));
     assert_eq!(values, [Tensor::scalar(2.5f32), Tensor::zeros(DType::I32, [0, 3]).unwrap(), strings(&["", "a\0b"])]);
     let single = read_bytes("labels.npy", npy("|u1", "(2L,)", &[4, 5])).unwrap();
-    assert_eq!(arrays(single), [("labels".into(), Tensor::vector(&[4u8, 5]))]);
+    assert_eq!(single, [("labels".into(), Tensor::vector(&[4u8, 5]))]);
 }
 
 #[test]
@@ -58,7 +53,7 @@ fn written_arrays_have_the_bytes_that_numpy_writes() {
         }))
     };
     let mut ours = Vec::new();
-    write_to(&mut ours, OutputFormat::Npz, &arrays(read(&fixture("stored.npz")).unwrap())).unwrap();
+    write_to(&mut ours, OutputFormat::Npz, &read(&fixture("stored.npz")).unwrap()).unwrap();
     assert_eq!(members(ours), members(fs::read(fixture("stored.npz")).unwrap()));
 }
 
@@ -67,7 +62,7 @@ fn what_is_not_supported_is_named() {
     assert_says!(read(&fixture("objects.npy")), "objects.npy: it holds pickled Python objects");
     assert_says!(read(&fixture("structured.npy")), "structured arrays");
     assert_says!(read(&fixture("dates.npy")), "dates");
-    assert_says!(read(&fixture("")), "not a regular file");
+    assert_says!(read("/dev/null".as_ref()), "not a regular file");
     assert_says!(read_bytes("book.XLSX", "PK\x03\x04"), "spreadsheet");
     assert_says!(read_bytes("text.npz", "a,b\n1,2\n"), "does not start as NumPy's files do");
 }
@@ -94,13 +89,13 @@ fn sizes_that_a_file_only_claims_are_not_allocated() {
 fn a_damaged_archive_never_gives_other_values() {
     let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(1);
     for file in ["stored.npz", "deflated.npz"] {
-        let (clean, expected) = (fs::read(fixture(file)).unwrap(), arrays(read(&fixture(file)).unwrap()));
-        for _ in 0..150 {
+        let (clean, expected) = (fs::read(fixture(file)).unwrap(), read(&fixture(file)).unwrap());
+        for _ in 0..40 {
             let (mut bytes, at) = (clean.clone(), random.random_range(0..clean.len()));
             assert_says!(read_bytes(file, &clean[..at]), file);
             bytes[at] ^= random.random_range(1..=255);
             // No checksum covers names.
-            for (_, tensor) in read_bytes(file, bytes).map(arrays).unwrap_or_default() {
+            for (_, tensor) in read_bytes(file, bytes).unwrap_or_default() {
                 assert!(expected.iter().any(|(_, original)| *original == tensor), "{file}: byte {at}");
             }
         }

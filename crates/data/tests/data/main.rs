@@ -1,18 +1,61 @@
 //! Reading and writing files through the public API. NumPy wrote the fixtures; see `fixtures/record.py`.
 
 mod arrays;
+mod json_lines;
 mod outputs;
+mod shards;
+mod spools;
 mod tables;
 
 use std::fs;
+use std::path::Path;
 
-use ringstep_data::Data;
+use ringstep_data::{Arrays, Block, Pace, Places, Source, Spool};
 use ringstep_tensor::{Result, Tensor};
 
-fn read_bytes(name: &str, bytes: impl AsRef<[u8]>) -> Result<Data> {
+const WHOLE: Pace = Pace { block_bytes: 1 << 20, whole_bytes: usize::MAX, threads: 1 };
+/// Cuts nearly everywhere.
+const CRAMPED: Pace = Pace { block_bytes: 7, whole_bytes: 0, threads: 3 };
+
+fn open_bytes(name: &str, bytes: impl AsRef<[u8]>) -> Result<Source> {
     let scratch = tempfile::tempdir().unwrap();
     fs::write(scratch.path().join(name), bytes).unwrap();
-    ringstep_data::read(&scratch.path().join(name))
+    Source::open(&[scratch.path().join(name)])
+}
+
+type Convert<'a> = &'a (dyn Fn(&Block) -> Result<Tensor> + Sync);
+
+fn scan_at(source: &Source, wanted: &[usize], pace: Pace, convert: Convert) -> Result<(Tensor, Places)> {
+    let (mut spool, mut places, mut room) = (Spool::default(), Places::default(), usize::MAX);
+    source.scan(wanted, pace, convert, &mut |part, more| {
+        places.append(more);
+        spool.push(part, &mut room)
+    })?;
+    Ok((spool.finish()?.in_memory().unwrap().clone(), places))
+}
+
+/// What a scan gives, which must not depend on how the data is cut into blocks.
+fn scan(source: &Source, wanted: &[usize], convert: Convert) -> Result<(Tensor, Places)> {
+    let [whole, cut] = [WHOLE, CRAMPED].map(|pace| scan_at(source, wanted, pace, convert));
+    assert_eq!(whole.is_ok(), cut.is_ok(), "{whole:?} and {cut:?}");
+    if let (Ok((values, places)), Ok((other_values, other_places))) = (&whole, &cut) {
+        assert_eq!(values, other_values);
+        (0..*values.shape().first().unwrap_or(&0)).for_each(|row| assert_eq!(places.name(row), other_places.name(row)));
+    }
+    whole
+}
+
+fn arrays_of(source: &Source) -> Result<Arrays> {
+    let array = |at: usize| Ok((source.fields()[at].name.clone(), scan(source, &[at], &|block| block.field(0))?.0));
+    (0..source.fields().len()).map(array).collect()
+}
+
+fn read(path: &Path) -> Result<Arrays> {
+    arrays_of(&Source::open(&[path])?)
+}
+
+fn read_bytes(name: &str, bytes: impl AsRef<[u8]>) -> Result<Arrays> {
+    arrays_of(&open_bytes(name, bytes)?)
 }
 
 fn strings(items: &[&str]) -> Tensor {

@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use ringstep_data::{Data, OutputFormat, read, write, write_to};
+use ringstep_data::{OutputFormat, Writer, write, write_to};
 use ringstep_tensor::{Bool, Complex32, DType, Result, Tensor};
 
-use crate::{assert_says, strings};
+use crate::{assert_says, read, strings};
 
 fn text(format: OutputFormat, arrays: &[(&str, Tensor)]) -> Result<String> {
     let (mut out, arrays) = (Vec::new(), Vec::from_iter(arrays.iter().map(|(name, t)| (name.to_string(), t.clone()))));
@@ -65,7 +65,25 @@ fn a_file_is_replaced_whole_or_not_at_all() {
     let arrays = samples().map(|(name, tensor)| (format!("scope/{name}:0"), tensor));
     write(&path, &arrays).unwrap();
     assert_says!(write(&path, &[("s".into(), Tensor::string("ends\0"))]), "ends in a zero byte");
-    assert!(matches!(read(&path).unwrap(), Data::Arrays(found) if found == arrays));
+    assert_eq!(read(&path).unwrap(), arrays);
     assert_eq!(fs::read_dir(scratch.path()).unwrap().count(), 1);
     assert_says!(write(&scratch.path().join("absent/out.csv"), &arrays), "cannot write in its folder");
+}
+
+#[test]
+fn batches_are_written_as_the_whole_is() {
+    let (scratch, whole) = (tempfile::tempdir().unwrap(), samples().map(|(name, tensor)| (name.to_owned(), tensor)));
+    for name in ["out.npz", "out.csv", "out.json"] {
+        let path = scratch.path().join(name);
+        let (mut streamed, format) = (Vec::new(), OutputFormat::from_path(&path).unwrap());
+        for mut writer in [Writer::create(&path).unwrap(), Writer::to_stream(&mut streamed, format)] {
+            for rows in [0..1, 1..1, 1..2] {
+                writer.push(&whole.clone().map(|(name, tensor)| (name, tensor.rows(rows.clone()).unwrap()))).unwrap();
+            }
+            writer.finish().unwrap();
+        }
+        let mut expected = Vec::new();
+        write_to(&mut expected, format, &whole).unwrap();
+        assert_eq!([fs::read(&path).unwrap(), streamed], [expected.clone(), expected]);
+    }
 }

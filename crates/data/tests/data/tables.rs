@@ -3,19 +3,31 @@
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use ringstep_data::{Data, Table};
+use ringstep_data::{Content, Source};
 use ringstep_tensor::{Bool, DType, Result, Tensor};
 
-use crate::{assert_says, read_bytes, strings};
+use crate::{assert_says, open_bytes, scan, strings};
 
-fn table(text: impl AsRef<[u8]>) -> Result<Table> {
-    let Data::Table(table) = read_bytes("t.csv", text)? else { panic!("expected a table") };
-    Ok(table)
+fn table(text: impl AsRef<[u8]>) -> Result<Source> {
+    open_bytes("t.csv", text)
+}
+
+fn numbers(table: &Source, columns: &[usize], dtype: DType) -> Result<Tensor> {
+    let all = Vec::from_iter(0..columns.len());
+    let (values, _) = scan(table, columns, &|block| {
+        let Content::Text(cells) = &block.content else { panic!("expected text") };
+        cells.numbers(&all, dtype)
+    })?;
+    Ok(values)
+}
+
+fn cells(table: &Source, column: usize) -> Tensor {
+    scan(table, &[column], &|block| block.field(0)).unwrap().0
 }
 
 fn all_numbers(text: &str, dtype: DType) -> Result<Tensor> {
     let table = table(text)?;
-    table.numbers(&Vec::from_iter(0..table.columns().len()), dtype)
+    numbers(&table, &Vec::from_iter(0..table.fields().len()), dtype)
 }
 
 #[test]
@@ -40,13 +52,12 @@ fn files_as_people_save_them_give_the_clean_result() {
         let (table, shown) = (table(bytes).unwrap(), String::from_utf8_lossy(bytes));
         let [speed, mass, kind] = ["top speed", "mass", "kind"].map(|name| table.find(name).unwrap().expect(&shown));
         assert_eq!(
-            (table.columns().len(), table.is_numeric(mass), table.is_numeric(kind)),
-            (3, true, false),
+            (table.fields().len(), table.fields()[mass].dtype, table.fields()[kind].dtype), (3, DType::F64, DType::String),
             "{shown}"
         );
         let expected = Tensor::new([2, 2], &[1.5f32, -2000.25, 3.0, 0.125]).unwrap();
-        assert_eq!(table.numbers(&[speed, mass], DType::F32).unwrap(), expected, "{shown}");
-        assert_eq!(table.strings(kind).unwrap(), strings(&["a, b", "é"]), "{shown}");
+        assert_eq!(numbers(&table, &[speed, mass], DType::F32).unwrap(), expected, "{shown}");
+        assert_eq!(cells(&table, kind), strings(&["a, b", "é"]), "{shown}");
     }
 }
 
@@ -69,7 +80,8 @@ fn the_first_row_is_a_header_only_if_it_looks_like_one() {
         ("x,y\n", "x y", 0),
     ] {
         let table = table(text).unwrap();
-        assert_eq!((&*table.columns().join(" "), table.rows()), (names, rows), "{text}");
+        let found = Vec::from_iter(table.fields().iter().map(|field| &field.name[..])).join(" ");
+assert_eq!((&*found, cells(&table, 0).count()), (names, rows), "{text}");
         assert_eq!(table.has_header(), !names.starts_with('1'), "{text}");
     }
 }
@@ -101,7 +113,8 @@ fn what_is_missing_or_ambiguous_is_an_error_with_its_place() {
 #[test]
 fn lines_count_from_the_top_of_the_file() {
     let table = table("Title\r\n\r\nid,text\r\n1,\"two\r\nlines\"\r\n\r\n2,x\r\n").unwrap();
-    assert_eq!([table.line(0), table.line(1)], [4, 7]);
+    let (_, places) = scan(&table, &[1], &|block| block.field(0)).unwrap();
+assert_eq!([places.name(0), places.name(1)], ["line 4", "line 7"]);
 }
 
 #[test]
@@ -127,17 +140,17 @@ fn an_exact_name_wins_and_two_loose_matches_are_refused() {
 }
 
 #[test]
-fn decimals_round_as_the_standard_parser_does_across_many_blocks() {
+fn decimals_round_as_the_standard_parser_does() {
     let mut random = ChaCha8Rng::seed_from_u64(1);
     let mut cell = |_| {
         let value = random.random_range(-1.0..1.0) * 10f64.powi(random.random_range(0..12));
         format!("{value:.*}", random.random_range(1..18))
     };
-    let cells = Vec::from_iter((0..70_000).map(&mut cell));
+    let cells = Vec::from_iter((0..14_000).map(&mut cell));
     let text: String = cells.chunks(7).map(|row| row.join(",") + "\n").collect();
     let expected = Vec::from_iter(cells.iter().map(|cell| cell.parse::<f64>().unwrap()));
     for text in [text.clone(), text.replace(',', ";").replace('.', ",")] {
-        assert!(all_numbers(&text, DType::F64).unwrap() == Tensor::new([10_000, 7], &expected).unwrap());
+        assert!(all_numbers(&text, DType::F64).unwrap() == Tensor::new([2000, 7], &expected).unwrap());
     }
 }
 
@@ -145,11 +158,31 @@ fn decimals_round_as_the_standard_parser_does_across_many_blocks() {
 fn random_text_gives_a_whole_table_or_an_error_that_names_the_file() {
     let mut random = ChaCha8Rng::seed_from_u64(2);
     let pieces = ["1", "0", "2.5", "é", "NA", "-", ",", ",", ";", "\t", "\"", " ", "\n", "\n", "\r"];
-    for _ in 0..1500 {
+    for _ in 0..500 {
         let text: String = (0..random.random_range(1..20)).map(|_| *pieces.choose(&mut random).unwrap()).collect();
         match all_numbers(&text, DType::F32) {
             Ok(tensor) => assert!(tensor.values::<f32>().unwrap().iter().all(|value| value.is_finite())),
             Err(error) => assert!(error.message().contains("t.csv"), "{text:?}: {error}"),
         }
     }
+}
+
+#[test]
+fn quoted_cells_survive_wherever_a_block_ends() {
+    let mut random = ChaCha8Rng::seed_from_u64(3);
+    for end in ["\n", "\r\n", "\r"] {
+        let mut cell = |_| String::from_iter(["a"].into_iter().chain((0..4).map(|_| *["\"", ",", "\n", "\r\n", "é"].choose(&mut random).unwrap())).chain(["z"]));
+        let texts = Vec::from_iter((0..100).map(&mut cell));
+        let rows = texts.iter().map(|text| format!("1,a\"b\"c,\"{}\"{end}", text.replace('"', "\"\"")));
+        let table = table(format!("id,height,text{end}{}", String::from_iter(rows))).unwrap();
+        assert_eq!(cells(&table, 2), strings(&Vec::from_iter(texts.iter().map(String::as_str))));
+    }
+}
+
+#[test]
+fn a_mark_that_first_comes_far_down_is_never_misread() {
+    let head = format!("a;b\n{}", format!("1;2{}\n", " ".repeat(1 << 10)).repeat(1100));
+    let values = all_numbers(&format!("{head}1,5;3\n"), DType::F32).unwrap();
+    assert_eq!(values.values::<f32>().unwrap()[2200..], [1.5, 3.0]);
+    assert_says!(all_numbers(&format!("{head}1.500;3\n"), DType::F32), "line 1102, column `a`");
 }

@@ -11,6 +11,11 @@ pub fn mask(crc: u32) -> u32 {
     crc.rotate_right(15).wrapping_add(0xa282_ead8)
 }
 
+/// The checksum of some bytes as TensorFlow's files store it.
+pub fn masked_crc32c(bytes: &[u8]) -> u32 {
+    mask(crc32c::crc32c(bytes))
+}
+
 /// Compares the checksum of what was read with the stored, masked one.
 pub fn verify(crc: u32, stored: u32) -> Result<()> {
     // A fuzzer would never get past a checksum.

@@ -10,6 +10,8 @@ pub mod region;
 mod table;
 mod write;
 
+pub use self::encoding::masked_crc32c;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ringstep_tensor::{Result, Tensor, bail, ensure};
 
-use super::Dataset;
+use super::{Dataset, Loaded};
 use crate::model::Entry;
 
 /// How many rows there are, and how many make a batch.
@@ -35,17 +35,18 @@ impl Batching {
 }
 
 impl Dataset {
-    /// Checks that `tensors`, which are an entry's inputs and perhaps a label, can be cut into batches together.
+    /// Checks that an entry's inputs and any label can be cut into batches together.
     pub(crate) fn batching(
         &self,
         entry: &Entry,
-        tensors: &[Tensor],
+        loaded: &Loaded,
         size: Option<usize>,
         usual_size: usize,
     ) -> Result<Batching> {
         ensure!(size != Some(0), "the batch size must be at least 1");
         let name = |at: usize| entry.inputs.get(at).map_or("the label".into(), |input| format!("`{}`", input.name));
-        let mut counts = tensors.iter().enumerate().filter_map(|(at, tensor)| Some((at, *tensor.shape().first()?)));
+        let mut counts =
+            loaded.columns.iter().enumerate().filter_map(|(at, column)| Some((at, *column.shape().first()?)));
         let Some((first, rows)) = counts.next() else {
             bail!(InvalidArgument, "{} takes no rows that could be cut into batches", entry.title);
         };
@@ -59,10 +60,11 @@ impl Dataset {
         for (input, fixed) in fixed_sizes() {
             ensure!(
                 size.min(rows) == fixed && rows.is_multiple_of(fixed),
-                "the input `{}` has the shape {}, so every batch must have {fixed} rows, but there are {rows} rows in \
+                "the input `{}` has the shape {}, so every batch must have {fixed} rows, but there are {} rows in \
                  batches of {size}",
                 input.name,
-                input.shape
+                input.shape,
+                loaded.first + rows
             );
         }
         Ok(Batching { rows, size })

@@ -1,5 +1,6 @@
 //! The conversions of dtype and shape that lose nothing, or only what is customary.
 
+use ringstep_data::Places;
 use ringstep_tensor::{DType, Element, PartialShape, Result, Shape, Tensor, bail, dispatch, ensure};
 
 use crate::TensorInfo;
@@ -25,11 +26,17 @@ pub fn first_non_finite(tensor: &Tensor) -> Option<Offender> {
     tensor.dtype().is_float().then(|| first_where(tensor, |value| !value.is_finite()))?
 }
 
-/// Numbers as another dtype. Floats may be rounded to narrower floats, but nothing may overflow or lose a fraction.
-pub fn to_dtype(array: &Tensor, dtype: DType) -> Result<Tensor> {
+/// Numbers as another dtype, if [`check_dtype`] allows it.
+pub fn to_dtype(array: &Tensor, dtype: DType, places: &Places) -> Result<Tensor> {
+    check_dtype(array, dtype, places).and_then(|()| array.cast(dtype))
+}
+
+/// Floats may be rounded to narrower floats, but nothing may overflow or lose a fraction.
+pub fn check_dtype(array: &Tensor, dtype: DType, places: &Places) -> Result<()> {
     let from = array.dtype();
-    if from == dtype {
-        return Ok(array.clone());
+    let fits_any_float = from.is_integer() || from == DType::Bool;
+    if from == dtype || (fits_any_float && matches!(dtype, DType::F32 | DType::F64)) {
+        return Ok(());
     }
     let convertible = from.is_plain() && dtype.is_plain() && (dtype.is_complex() || !from.is_complex());
     ensure!(convertible, "it is {from}, which cannot become {dtype}");
@@ -48,9 +55,47 @@ pub fn to_dtype(array: &Tensor, dtype: DType) -> Result<Tensor> {
         first_where(array, |value| value.is_finite() && value.abs() > largest)
     };
     if let Some(Offender { row, value }) = offender {
-        bail!(InvalidArgument, "it is {from}, and its row {row} holds {value}, which {dtype} cannot hold");
+        bail!(InvalidArgument, "it is {from}, and its {} holds {value}, which {dtype} cannot hold", places.name(row));
     }
-    array.cast(dtype)
+    Ok(())
+}
+
+/// Columns of this dtype with as many rows each, as one tensor of shape `[rows, values]`.
+pub fn side_by_side(columns: &[Tensor], dtype: DType) -> Result<Tensor> {
+    /// Few enough that their part of the result stays in the cache from one column to the next.
+    const ROWS_AT_ONCE: usize = 32;
+    fn weave<T: Clone>(columns: &[(&[T], usize)], target: &mut [T], total: usize) {
+        for (stretch, rows) in target.chunks_mut((ROWS_AT_ONCE * total).max(1)).enumerate() {
+            let mut start = 0;
+            for &(values, width) in columns {
+                let (values, rows) = (&values[stretch * ROWS_AT_ONCE * width..], rows.chunks_exact_mut(total));
+                match width {
+                    0 => {}
+                    1 => rows.zip(values).for_each(|(row, value)| row[start].clone_from(value)),
+                    _ => rows
+                        .zip(values.chunks(width))
+                        .for_each(|(row, own)| row[start..][..width].clone_from_slice(own)),
+                }
+                start += width;
+            }
+        }
+    }
+    let width = |column: &Tensor| column.shape().iter().skip(1).product::<usize>();
+    let shape = [columns.first().map_or(0, |column| column.shape()[0]), columns.iter().map(width).sum()];
+    if let [only] = columns {
+        return only.reshape(shape);
+    }
+    dispatch!(plain dtype, T => {
+        let values = columns.iter().map(|column| Ok((column.values::<T>()?, width(column))));
+        let mut joined = Tensor::zeros(dtype, shape)?;
+        weave(&values.collect::<Result<Vec<_>>>()?, joined.values_mut()?, shape[1]);
+        Ok(joined)
+    }, else {
+        let strings = columns.iter().map(|column| Ok((column.strings()?, width(column))));
+        let mut joined = vec![Vec::new(); shape[0] * shape[1]];
+        weave(&strings.collect::<Result<Vec<_>>>()?, &mut joined, shape[1]);
+        Tensor::from_strings(shape, joined)
+    })
 }
 
 /// An array in a shape that the input admits. As in Keras, a last axis of size 1 is added or dropped if need be.

@@ -1,24 +1,31 @@
 //! Datasets, and how they become the inputs and labels of a model.
 
-mod arrays;
 mod batching;
-mod columns;
+mod binding;
+mod classes;
+mod column;
 mod convert;
+mod images;
 mod labels;
+mod load;
+mod matching;
 
 use std::hash::Hasher;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use ringstep_data::{Data, Table};
-use ringstep_tensor::{Error, Result, Tensor, bail};
+use ringstep_data::{Format, Source};
+use ringstep_tensor::{DType, Error, Result, Tensor, bail};
 
 pub(crate) use self::batching::Batching;
+pub(crate) use self::binding::Binding;
+pub(crate) use self::column::Column;
 pub(crate) use self::convert::first_non_finite;
+pub use self::images::ImageOptions;
 pub(crate) use self::labels::LabelSpec;
+pub(crate) use self::load::{Loaded, Means};
 use crate::listed;
-use crate::model::{Entry, InputColumns, Names};
 
-/// Named arrays or the columns of a table, held in memory.
+/// Named arrays, the columns of a table, records or images: in memory, or in files of any size.
 ///
 /// An input takes the array or the columns with its name. A model's only input otherwise takes the only array, or
 /// all the columns, that the label leaves. Numbers are converted to the input's dtype, unless that would drop a
@@ -34,30 +41,45 @@ use crate::model::{Entry, InputColumns, Names};
 /// ```
 #[derive(Debug)]
 pub struct Dataset {
-    content: Data,
-    path: Option<PathBuf>,
+    source: Source,
     /// The positions of arrays or columns that count as absent.
     ignored: Vec<usize>,
-}
-
-/// A dataset's tensors for the inputs of an entry point.
-pub(crate) struct Bound {
-    pub tensors: Vec<Tensor>,
-    /// Empty unless they came from a table with a header.
-    pub columns: Vec<InputColumns>,
+    images: ImageOptions,
+    memory: Option<usize>,
 }
 
 impl Dataset {
-    /// Reads an `.npz`, `.npy`, CSV or TSV file.
+    /// Opens an `.npz`, `.npy`, CSV, TSV, JSON Lines, Parquet or TFRecord file, a folder of such files or of images,
+    /// or the files that match a pattern such as `train-*.parquet`.
+    ///
+    /// Only the start is read now. Each use reads and checks all of the rows that it needs.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        Ok(Self { content: ringstep_data::read(path)?, path: Some(path.into()), ignored: Vec::new() })
+        Self::read_all(&[path])
+    }
+
+    /// Opens several files of one format as one dataset, in this order.
+    pub fn read_all(paths: &[impl AsRef<Path>]) -> Result<Self> {
+        Source::open(paths).map(Self::of)
     }
 
     /// A dataset of these arrays, which it shares and does not copy. Their first axis counts the examples.
     pub fn from_arrays<Name: Into<String>>(arrays: impl IntoIterator<Item = (Name, Tensor)>) -> Self {
-        let arrays = arrays.into_iter().map(|(name, array)| (name.into(), array)).collect();
-        Self { content: Data::Arrays(arrays), path: None, ignored: Vec::new() }
+        Self::of(Source::of_arrays(arrays.into_iter().map(|(name, array)| (name.into(), array)).collect()))
+    }
+
+    /// A dataset of the rows in some batches of named arrays, which together may be larger than memory.
+    ///
+    /// `start` is called now and for each use, and must give the same batches each time. They are cut and shuffled
+    /// anew, like the rows of a file.
+    pub fn from_batches<Batches>(start: impl Fn() -> Batches + Send + Sync + 'static) -> Result<Self>
+    where
+        Batches: Iterator<Item = Result<Vec<(String, Tensor)>>> + Send + 'static,
+    {
+        Source::of_batches(move || Box::new(start())).map(Self::of)
+    }
+
+    fn of(source: Source) -> Self {
+        Self { source, ignored: Vec::new(), images: ImageOptions::default(), memory: None }
     }
 
     /// Leaves out an array or a column, such as one of identifiers.
@@ -66,115 +88,85 @@ impl Dataset {
         Ok(())
     }
 
+    /// Sets how images become numbers.
+    pub fn set_images(&mut self, options: ImageOptions) -> Result<()> {
+        options.check().map(|()| self.images = options)
+    }
+
+    /// Sets how many bytes of rows may stay in memory; by default a quarter of what is free. No result depends on it.
+    pub fn set_memory(&mut self, bytes: usize) {
+        self.memory = Some(bytes);
+    }
+
     /// The names of the arrays or columns that are not ignored.
     pub fn names(&self) -> Vec<&str> {
         self.positions().map(|position| self.name(position)).collect()
     }
 
-    /// A hash of the content and of what is ignored. It is the same on every host, wherever the files lie.
+    /// A hash of the content and of how it is read. It is the same on every host, wherever the files lie.
     pub fn fingerprint(&self) -> Result<u64> {
-        let mut hasher = twox_hash::XxHash3_64::new();
-        self.ignored.iter().for_each(|&position| hasher.write(&(position as u64).to_le_bytes()));
-        if let Some(path) = &self.path {
-            hasher.write(&std::fs::read(path)?);
-            return Ok(hasher.finish());
-        }
-        for (name, array) in self.arrays() {
-            hasher.write(format!("{name} {} {}", array.dtype(), array.shape()).as_bytes());
-            hasher.write(array.bytes());
-            for string in array.strings().unwrap_or_default() {
-                hasher.write(&(string.len() as u64).to_le_bytes());
-                hasher.write(string);
-            }
-        }
+        let mut hasher = twox_hash::XxHash3_64::with_seed(self.source.fingerprint()?);
+        self.positions().for_each(|position| hasher.write(&(position as u64).to_le_bytes()));
+        self.images.size.iter().flatten().for_each(|&size| hasher.write(&(size as u64).to_le_bytes()));
+        self.images.range.iter().flatten().for_each(|bound| hasher.write(&bound.to_le_bytes()));
         Ok(hasher.finish())
     }
 
-    /// Whether it was read from a CSV or TSV file.
+    /// Whether it has a row for each example, as every kind but arrays has.
     pub fn is_table(&self) -> bool {
-        self.table().is_some()
+        !self.source.format().holds_arrays()
     }
 
-    fn table(&self) -> Option<&Table> {
-        match &self.content {
-            Data::Table(table) => Some(table),
-            Data::Arrays(_) => None,
-        }
+    /// Where a TFRecord file has the records themselves.
+    fn record_position(&self) -> Option<usize> {
+        (self.source.format() == Format::TfRecord).then(|| self.source.fields().len() - 1)
     }
 
     fn positions(&self) -> impl Iterator<Item = usize> {
-        let count = match &self.content {
-            Data::Arrays(arrays) => arrays.len(),
-            Data::Table(table) => table.columns().len(),
-        };
+        let count = self.record_position().unwrap_or(self.source.fields().len());
         (0..count).filter(|position| !self.ignored.contains(position))
     }
 
     fn name(&self, position: usize) -> &str {
-        match &self.content {
-            Data::Arrays(arrays) => &arrays[position].0,
-            Data::Table(table) => &table.columns()[position],
-        }
+        &self.source.fields()[position].name
     }
 
     fn find(&self, name: &str) -> Result<Option<usize>> {
-        Ok(match &self.content {
-            Data::Arrays(_) => self.positions().find(|&position| self.name(position) == name),
-            Data::Table(table) => table.find(name)?.filter(|position| !self.ignored.contains(position)),
-        })
+        Ok(self.source.find(name)?.filter(|position| !self.ignored.contains(position)))
     }
 
     fn position(&self, name: &str) -> Result<usize> {
         let Some(position) = self.find(name)? else {
-            let kind = if self.is_table() { "column" } else { "array" };
-            bail!(NotFound, "{} has no {kind} `{name}`; it has {}", self.title(), listed(self.names()));
+            bail!(NotFound, "{} has no {} `{name}`; it has {}", self.title(), self.part(), listed(self.names()));
         };
         Ok(position)
     }
 
-    /// The array or column with this name, or else the columns that are numbered after it.
-    fn label_positions(&self, name: &str) -> Result<Vec<usize>> {
-        let numbered = self.numbered_columns(name);
-        if self.find(name)?.is_none() && numbered.len() > 1 { Ok(numbered) } else { Ok(vec![self.position(name)?]) }
+    /// What messages call one of its fields.
+    fn part(&self) -> &'static str {
+        match self.source.format() {
+            Format::TfRecord => "feature",
+            format if format.holds_arrays() => "array",
+            _ => "column",
+        }
     }
 
-    /// The arrays that are not ignored; none for a table.
-    pub(crate) fn arrays(&self) -> impl Iterator<Item = (&str, &Tensor)> {
-        let arrays = match &self.content {
-            Data::Arrays(arrays) => &arrays[..],
-            Data::Table(_) => &[],
-        };
-        self.positions().filter_map(|position| arrays.get(position)).map(|(name, array)| (&name[..], array))
+    /// The names and dtypes of the arrays that are not ignored; none for a table.
+    pub(crate) fn arrays(&self) -> impl Iterator<Item = (&str, DType)> {
+        let fields = self.positions().filter(|_| !self.is_table()).map(|position| &self.source.fields()[position]);
+        fields.map(|field| (&field.name[..], field.dtype))
     }
 
     /// What messages call it.
     pub(crate) fn title(&self) -> String {
-        self.path.as_ref().map_or("the data".into(), |path| path.display().to_string())
+        match (self.source.path(), self.source.shards()) {
+            (None, _) => "the data".into(),
+            (Some(path), 1) => path.display().to_string(),
+            (Some(path), shards) => format!("{} and {} more", path.display(), shards - 1),
+        }
     }
 
     fn locate(&self, error: Error) -> Error {
-        match &self.path {
-            Some(path) => error.context(path.display()),
-            None => error,
-        }
-    }
-
-    /// Where a row is, as its author would look for it.
-    pub(crate) fn row_place(&self, row: usize) -> String {
-        self.table().map_or_else(|| format!("row {row}"), |table| format!("line {}", table.line(row)))
-    }
-
-    /// The tensors for an entry's inputs. If they are `batched`, their first axis may have any size.
-    pub(crate) fn bind(&self, entry: &Entry, label: Option<&str>, names: &Names, batched: bool) -> Result<Bound> {
-        let label = match label {
-            Some(label) => self.label_positions(label)?,
-            None => names.label().and_then(|label| self.label_positions(label).ok()).unwrap_or_default(),
-        };
-        match &self.content {
-            Data::Arrays(arrays) => {
-                Ok(Bound { tensors: self.bind_arrays(arrays, entry, &label, batched)?, columns: Vec::new() })
-            }
-            Data::Table(table) => self.bind_columns(table, entry, &label, names, batched),
-        }
+        if self.source.path().is_some() { error.context(self.title()) } else { error }
     }
 }

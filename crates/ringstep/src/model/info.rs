@@ -132,7 +132,12 @@ impl Model {
             graph,
             variables: (0..self.handles().len()).map(|index| self.variable_info(index)).collect(),
             missing_ops,
-            columns: names.inputs.iter().map(|stored| (stored.input.clone(), stored.columns.clone())).collect(),
+            columns: names
+                .inputs
+                .iter()
+                .filter(|stored| !stored.columns.is_empty())
+                .map(|stored| (stored.input.clone(), stored.columns.clone()))
+                .collect(),
             label: names.label().map(Into::into),
             classes: self.classes(),
         })

@@ -4,6 +4,7 @@ mod entry;
 mod info;
 mod legacy;
 mod names;
+mod run;
 mod signature;
 mod startup;
 mod subgraph;
@@ -24,8 +25,9 @@ use ringstep_tensor::{Context, Error, Result, Tensor, bail, ensure};
 pub(crate) use self::entry::{Entry, SERVING, TRAINING};
 pub use self::info::{ModelInfo, SignatureInfo, TensorInfo, VariableInfo};
 pub(crate) use self::names::{InputColumns, Names, Target};
+pub use self::run::RunOptions;
 use self::signature::Callable;
-pub use self::signature::{RunOptions, Signature};
+pub use self::signature::Signature;
 
 /// The kind of hardware that computes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -4,6 +4,8 @@ use ringstep_format::ModelFile;
 use ringstep_tensor::{Result, bail, error};
 use serde::{Deserialize, Serialize};
 
+use crate::ImageOptions;
+
 /// The file's name in `assets.extra/`, which TensorFlow ignores.
 pub const FILE: &str = "ringstep.json";
 /// Raised only for a change that older readers would misread.
@@ -21,6 +23,9 @@ pub struct Names {
 pub struct InputColumns {
     pub input: String,
     pub columns: Vec<String>,
+    /// How images were made to fit it, if it took any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub images: Option<ImageOptions>,
 }
 
 /// What the model was trained to predict.
@@ -66,9 +71,9 @@ impl Names {
         self.target.as_ref().map(|target| target.label.as_str())
     }
 
-    /// The columns of an input. Signatures may call the only input by different names.
-    pub fn columns(&self, input: &str, is_only_input: bool) -> Option<&[String]> {
+    /// What filled an input. Signatures may call the only input by different names.
+    pub fn stored(&self, input: &str, is_only_input: bool) -> Option<&InputColumns> {
         let is_same = |stored: &&InputColumns| stored.input == input || (is_only_input && self.inputs.len() == 1);
-        self.inputs.iter().find(is_same).map(|stored| &stored.columns[..])
+        self.inputs.iter().find(is_same)
     }
 }

@@ -4,26 +4,18 @@ use std::sync::Arc;
 
 use ringstep_ops::replicate::unfed_dequeue;
 use ringstep_runtime::{Function, PlanReport};
-use ringstep_tensor::{Context, DType, Result, Tensor, bail, ensure, error};
+use ringstep_tensor::{DType, Result, Tensor, bail, ensure};
 
-use super::{Entry, Model, TensorInfo};
-use crate::data::{Batching, Dataset};
+use super::{Entry, Model, RunOptions, TensorInfo};
+use crate::data::Dataset;
 use crate::listed;
 use crate::train::Scores;
 
-/// How a signature is run on a dataset.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct RunOptions {
-    /// How many rows go into one call. By default all do, as in one call of TensorFlow's.
-    pub batch_size: Option<usize>,
-}
-
 pub(super) struct Callable {
-    entry: Entry,
-    function: Function,
+    pub entry: Entry,
+    pub function: Function,
     /// The names for the class numbers in the last output, if there is one of those.
-    classes: Option<Vec<String>>,
+    pub classes: Option<Vec<String>>,
 }
 
 /// One way to call a model. It is compiled for each new shape of its inputs, and sees the model's current variables.
@@ -40,8 +32,8 @@ pub(super) struct Callable {
 /// ```
 #[derive(Clone)]
 pub struct Signature {
-    model: Model,
-    callable: Arc<Callable>,
+    pub(super) model: Model,
+    pub(super) callable: Arc<Callable>,
 }
 
 impl Model {
@@ -78,7 +70,7 @@ impl Model {
             fetches = self.final_nodes().into_iter().chain(self.infeed_nodes()).collect();
         }
         ensure!(!fetches.is_empty(), "the graph ends in no tensor; name one to fetch");
-        let offered: Vec<_> = feeds.arrays().map(|(name, array)| (name, array.dtype())).collect();
+        let offered: Vec<_> = feeds.arrays().collect();
         Ok(Signature { model: self.clone(), callable: self.callable(self.subgraph_entry(&offered, &fetches)?, None) })
     }
 
@@ -141,49 +133,6 @@ impl Signature {
         inputs: impl IntoIterator<Item = (Name, Tensor)>,
     ) -> Result<Vec<(String, Tensor)>> {
         self.run(&Dataset::from_arrays(inputs), &RunOptions::default())
-    }
-
-    /// Calls it on a dataset, and returns its named outputs. Those of several batches are joined in order.
-    pub fn run(&self, data: &Dataset, options: &RunOptions) -> Result<Vec<(String, Tensor)>> {
-        let Callable { entry, function, classes } = &*self.callable;
-        let mut bound = data.bind(entry, None, &self.model.names(), options.batch_size.is_some())?;
-        let mut outputs = match options.batch_size {
-            None => {
-                bound.tensors.extend_from_slice(self.model.handles());
-                function.call(&bound.tensors)?
-            }
-            Some(size) => self.run_batches(&bound.tensors, data.batching(entry, &bound.tensors, Some(size), size)?)?,
-        };
-        if let (Some(classes), Some(numbers)) = (classes, outputs.last_mut()) {
-            // A model may have more scores than training met classes.
-            let name = |&class: &i64| classes.get(class as usize).map_or_else(|| class.to_string(), Clone::clone);
-            let names = numbers.values()?.iter().map(|class| name(class).into_bytes()).collect();
-            *numbers = Tensor::from_strings(numbers.shape(), names)?;
-        }
-        Ok(entry.outputs.iter().map(|output| output.name.clone()).zip(outputs).collect())
-    }
-
-    fn run_batches(&self, inputs: &[Tensor], batching: Batching) -> Result<Vec<Tensor>> {
-        let mut arguments = [inputs, self.model.handles()].concat();
-        if batching.rows <= batching.size {
-            return self.callable.function.call(&arguments);
-        }
-        let mut parts = vec![Vec::new(); self.outputs().len()];
-        for rows in batching.batches(batching.rows) {
-            Batching::select(inputs, &rows, &mut arguments)?;
-            let place = || format!("rows {} to {}", rows.start, rows.end - 1);
-            let outputs = self.callable.function.call(&arguments).context(place)?;
-            for ((part, output), info) in parts.iter_mut().zip(outputs).zip(self.outputs()) {
-                if output.shape().first() != Some(&rows.len()) {
-                    let (name, shape, count) = (&info.name, output.shape(), rows.len());
-                    let cause = format!("the output `{name}` has the shape {shape} for {count} rows");
-                    return Err(error!(InvalidArgument, "{cause}, so batches cannot be joined; give no batch size"));
-                }
-                part.push(output);
-            }
-        }
-        let joined = parts.into_iter().zip(self.outputs());
-        joined.map(|(part, info)| Tensor::concat_rows(&part).context(|| format!("output `{}`", info.name))).collect()
     }
 
     /// The plans that were compiled for the calls so far.

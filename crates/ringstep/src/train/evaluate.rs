@@ -5,10 +5,11 @@ use ringstep_runtime::PlanReport;
 use ringstep_tensor::{Context, Result, bail};
 
 use super::examples::{Examples, Purpose};
+use super::infeed::Infeed;
 use super::report::Totals;
 use super::step::Step;
 use super::{EvaluateOptions, Evaluation};
-use crate::data::{Batching, Dataset};
+use crate::data::Dataset;
 use crate::model::Model;
 
 /// Measures a model's loss and accuracy, and keeps what it compiled for the next time.
@@ -48,14 +49,12 @@ impl Evaluator {
         let variables = self.model.variables()?;
         let stand_ins: Vec<_> =
             variables.iter().map(|(name, value)| Variable::handle_to(name, value.clone())).collect();
-        let mut arguments = [&examples.tensors[..], &stand_ins].concat();
+        let mut arguments = [examples.blank_batch(), stand_ins.clone()].concat();
         let (mut totals, mut outputs) = (Totals::default(), Vec::new());
-        for rows in examples.batching.batches(examples.batching.rows) {
-            Batching::select(&examples.tensors, &rows, &mut arguments)?;
-            let data = examples.data;
-            let place =
-                || format!("{}, {} to {}", data.title(), data.row_place(rows.start), data.row_place(rows.end - 1));
-            self.step.function.call_into(&arguments, &mut outputs).context(place)?;
+        let function = &self.step.function;
+        Infeed::once(&examples.loaded, examples.batching, function, &mut arguments, |arguments, rows| {
+            let place = || format!("{}, {}", examples.data.title(), examples.place(rows.clone()));
+            function.call_into(arguments, &mut outputs).context(place)?;
             let loss = totals.add(&outputs, rows.len())?;
             if !loss.is_finite() {
                 let cause = examples.non_finite_place(&self.step).map(|place| format!("; {place}"));
@@ -64,7 +63,8 @@ impl Evaluator {
             for (stand_in, (_, value)) in stand_ins.iter().zip(&variables) {
                 Variable::of(stand_in)?.replace(Some(value.clone()));
             }
-        }
+            Ok(())
+        })?;
         Ok(totals.means())
     }
 }

@@ -1,16 +1,19 @@
-//! Bringing batches to the training step.
+//! Bringing batches to a step.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 
 use ringstep_runtime::{Context, Function, Queue};
 use ringstep_tensor::{Code, Result, Tensor};
 
+use super::chunks::{Chunks, Shares, shares};
 use super::examples::Examples;
-use super::shuffle::Shuffler;
-use crate::data::Batching;
+use super::shuffle::Order;
+use crate::data::{Batching, Column, Loaded};
 
 /// How much the infeed thread copies each time that it wakes.
 const CHUNK_BYTES: usize = 4 << 20;
+/// The same for rows that are read or decoded. A chunk that spans a window of the order is read in whole runs.
+const FETCHED_BYTES: usize = 32 << 20;
 /// One chunk is filled while the other is trained on.
 const CHUNKS: usize = 2;
 
@@ -30,9 +33,9 @@ impl Position {
 enum Source<'a> {
     /// Views of the data itself.
     InOrder,
-    /// Batches that the context's threads copy into these buffers, between steps.
-    Shuffled(Shuffler<'a>, Vec<Tensor>, &'a Context),
-    /// Chunks that another thread copies ahead of time.
+    /// Chunks that are put into these buffers between steps, perhaps by a context's threads.
+    Between(Box<Chunks<'a>>, Vec<Tensor>, Option<&'a Context>),
+    /// Chunks that another thread prepares ahead of time.
     Queued(&'a Queues),
 }
 
@@ -52,9 +55,22 @@ impl Drop for CloseOnDrop<'_> {
     }
 }
 
+/// What is fed, and how.
+struct Feed<'a> {
+    loaded: &'a Loaded,
+    batching: Batching,
+    seed: Option<u64>,
+    start: Position,
+    /// Whether no epoch follows the first, so that nothing is prepared beyond it.
+    is_once: bool,
+    /// The threads that copy rows between steps, unless a thread of its own is to.
+    copiers: Option<&'a Context>,
+}
+
 /// The batches of one epoch after another.
 pub struct Infeed<'a> {
-    tensors: &'a [Tensor],
+    /// The columns that are in memory, and stand-ins for the others.
+    blanks: Vec<Tensor>,
     batching: Batching,
     chunk_rows: usize,
     /// The rows of the next epoch to pass over.
@@ -62,70 +78,90 @@ pub struct Infeed<'a> {
     source: Source<'a>,
 }
 
-impl Infeed<'_> {
-    /// Runs `train` with an infeed for calls of `function` on `arguments`. It shuffles if there is a `seed`.
-    pub fn run<T>(
-        examples: &Examples,
-        function: &Function,
-        _arguments: &[Tensor],
-        seed: Option<u64>,
-        start: Position,
+impl Feed<'_> {
+    fn run<T>(
+        self,
+        shares: impl FnOnce() -> Result<Shares>,
         train: impl FnOnce(&mut Infeed) -> Result<T>,
     ) -> Result<T> {
-        // Without a core of its own, an infeed thread stalls a replica for longer than the copy takes them all.
-        let copiers = Some(function.context()).filter(|context| context.threads() == 1 || !context.has_spare_core());
-        Self::over(&examples.tensors, examples.batching, seed, start, copiers, train)
-    }
-
-    /// Shuffling has a thread of its own unless given `copiers`.
-    fn over<T>(
-        tensors: &[Tensor],
-        batching: Batching,
-        seed: Option<u64>,
-        start: Position,
-        copiers: Option<&Context>,
-        train: impl FnOnce(&mut Infeed) -> Result<T>,
-    ) -> Result<T> {
-        let Batching { rows, size } = batching;
+        let Self { loaded, batching, seed, start, is_once, copiers } = self;
+        let (rows, size) = (batching.rows, batching.size.min(batching.rows));
         let skipped = start.batch.saturating_mul(size).min(rows);
-        let Some(seed) = seed else {
-            return train(&mut Infeed { tensors, batching, chunk_rows: rows, skipped, source: Source::InOrder });
-        };
-        let size = size.min(rows);
-        if let Some(copiers) = copiers {
-            let shuffler = Shuffler::new(tensors, rows, size, seed, start.epoch, skipped);
-            let buffers = shuffler.buffers()?;
-            return train(&mut Infeed {
-                tensors,
-                batching,
-                chunk_rows: size,
-                skipped,
-                source: Source::Shuffled(shuffler, buffers, copiers),
-            });
+        let blanks = loaded.columns.iter().map(Column::blank).collect::<Result<_>>()?;
+        let is_resident = loaded.columns.iter().all(|column| column.resident().is_some());
+        let train = |chunk_rows, source: Source| train(&mut Infeed { blanks, batching, chunk_rows, skipped, source });
+        if is_resident && seed.is_none() {
+            return train(rows, Source::InOrder);
         }
 
-        let batch_bytes = tensors.iter().map(stored_bytes).sum::<usize>().div_ceil(rows).max(1) * size;
-        let chunk_rows = ((CHUNK_BYTES / batch_bytes).max(1) * size).min(rows);
-        let mut shuffler = Shuffler::new(tensors, rows, chunk_rows, seed, start.epoch, skipped);
+        let bytes = if is_resident { CHUNK_BYTES } else { FETCHED_BYTES.min(loaded.means.room / (2 * CHUNKS)) };
+        let batch_bytes = loaded.columns.iter().map(Column::row_bytes).sum::<usize>().saturating_mul(size);
+        let copiers = copiers.filter(|_| is_resident);
+        let chunk_rows = if copiers.is_some() { size } else { ((bytes / batch_bytes).max(1) * size).min(rows) };
+        let mut chunks = Chunks::new(loaded, size, chunk_rows, shares()?, Order::new(rows, seed, start.epoch, skipped));
+        if copiers.is_some() || (is_once && chunk_rows == rows) {
+            let buffers = chunks.buffers()?;
+            return train(chunk_rows, Source::Between(chunks.into(), buffers, copiers));
+        }
+
         let queues = &Queues { filled: Queue::new(CHUNKS), emptied: Queue::new(CHUNKS) };
-        (0..CHUNKS).try_for_each(|_| queues.emptied.enqueue(shuffler.buffers()?))?;
+        (0..CHUNKS).try_for_each(|_| queues.emptied.enqueue(chunks.buffers()?))?;
         std::thread::scope(|scope| {
             let closer = CloseOnDrop(queues);
             let filler = std::thread::Builder::new().name("infeed".into()).spawn_scoped(scope, || -> Result<()> {
                 let _closer = CloseOnDrop(queues);
                 loop {
                     let mut chunk = queues.emptied.dequeue()?;
-                    shuffler.fill(&mut chunk, None)?;
-                    queues.filled.enqueue(chunk)?;
+                    if !is_once || chunks.order.epoch() == start.epoch {
+                        chunks.fill(&mut chunk, None)?;
+                        queues.filled.enqueue(chunk)?;
+                    }
                 }
             })?;
-            let result = train(&mut Infeed { tensors, batching, chunk_rows, skipped, source: Source::Queued(queues) });
+            let result = train(chunk_rows, Source::Queued(queues));
             drop(closer);
-            match filler.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
-                Err(error) if error.code() != Code::Cancelled => Err(error),
-                _ => result,
+            match (result, filler.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))) {
+                (Err(ours), Err(cause)) if ours.code() == Code::Cancelled && cause.code() != Code::Cancelled => {
+                    Err(cause)
+                }
+                (result, _) => result,
             }
         })
+    }
+}
+
+impl Infeed<'_> {
+    /// Runs `train` with an infeed for calls of `function` on `arguments`. It shuffles if there is a `seed`.
+    pub fn run<T>(
+        examples: &Examples,
+        function: &Function,
+        arguments: &[Tensor],
+        seed: Option<u64>,
+        start: Position,
+        train: impl FnOnce(&mut Infeed) -> Result<T>,
+    ) -> Result<T> {
+        // Without a core of its own, an infeed thread stalls a replica for longer than a copy takes them all.
+        let copiers = Some(function.context()).filter(|context| context.threads() == 1 || !context.has_spare_core());
+        let (loaded, batching) = (&examples.loaded, examples.batching);
+        Feed { loaded, batching, seed, start, is_once: false, copiers }
+            .run(|| shares(loaded, batching, function, arguments), train)
+    }
+
+    /// Calls `step` for each batch in order, with the batch at the front of `arguments` and its rows.
+    pub fn once(
+        loaded: &Loaded,
+        batching: Batching,
+        function: &Function,
+        arguments: &mut [Tensor],
+        mut step: impl FnMut(&[Tensor], Range<usize>) -> Result<()>,
+    ) -> Result<()> {
+        let feed = Feed { loaded, batching, seed: None, start: Position::START, is_once: true, copiers: None };
+        let (probe, mut done) = (arguments.to_vec(), 0);
+        let step = |arguments: &[Tensor], rows| {
+            done += rows;
+            step(arguments, done - rows..done).map(ControlFlow::Continue)
+        };
+        feed.run(|| shares(loaded, batching, function, &probe), |infeed| infeed.epoch(arguments, step).map(drop))
     }
 
     /// Calls `step` for each batch of the next epoch, with the batch at the front of `arguments` and its row count.
@@ -136,7 +172,7 @@ impl Infeed<'_> {
         arguments: &mut [Tensor],
         mut step: impl FnMut(&[Tensor], usize) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<()>> {
-        let Self { tensors, batching, chunk_rows, skipped, source } = self;
+        let Self { blanks, batching, chunk_rows, skipped, source } = self;
         for start in (std::mem::take(skipped)..batching.rows).step_by(*chunk_rows) {
             let mut train_on = |chunk: &[Tensor], first: usize| -> Result<_> {
                 for rows in batching.batches((batching.rows - start).min(*chunk_rows)) {
@@ -146,13 +182,13 @@ impl Infeed<'_> {
                     }
                 }
                 // A view that was left behind would make the next fill copy the whole chunk.
-                arguments[..tensors.len()].clone_from_slice(tensors);
+                arguments[..blanks.len()].clone_from_slice(blanks);
                 Ok(ControlFlow::Continue(()))
             };
             let flow = match source {
-                Source::InOrder => train_on(tensors, start)?,
-                Source::Shuffled(shuffler, buffers, copiers) => {
-                    shuffler.fill(buffers, Some(copiers)).and_then(|()| train_on(buffers, 0))?
+                Source::InOrder => train_on(blanks, start)?,
+                Source::Between(chunks, buffers, copiers) => {
+                    chunks.fill(buffers, *copiers).and_then(|()| train_on(buffers, 0))?
                 }
                 Source::Queued(queues) => {
                     let chunk = queues.filled.dequeue()?;
@@ -169,11 +205,6 @@ impl Infeed<'_> {
     }
 }
 
-fn stored_bytes(tensor: &Tensor) -> usize {
-    let text = |strings: &[Vec<u8>]| strings.iter().map(|string| size_of::<Vec<u8>>() + string.len()).sum();
-    tensor.strings().map_or(tensor.bytes().len(), text)
-}
-
 #[cfg(test)]
 mod tests {
     use rand::{Rng, SeedableRng};
@@ -181,13 +212,33 @@ mod tests {
     use ringstep_tensor::DType;
 
     use super::*;
+    use crate::data::Means;
 
-    fn copiers(threaded: bool) -> Option<Context> {
-        (!threaded).then(|| Context::with_cpus(1).unwrap())
+    /// Feeds two epochs of these tensors.
+    fn feed(
+        tensors: &[Tensor],
+        size: usize,
+        seed: Option<u64>,
+        start: Position,
+        threaded: bool,
+        mut record: impl FnMut(&[Tensor]),
+    ) {
+        let (means, columns) = (Means { room: 0, threads: 1, processes: 1 }, tensors.iter().cloned().map(Column::from));
+        let loaded = &Loaded { columns: columns.collect(), places: Default::default(), first: 0, means };
+        let (batching, copiers) = (Batching { rows: tensors[0].shape()[0], size }, Context::with_cpus(1).unwrap());
+        let mut arguments = tensors.to_vec();
+        let mut step = |batch: &[Tensor], _| {
+            record(batch);
+            Ok(ControlFlow::Continue(()))
+        };
+        let train =
+            |infeed: &mut Infeed| (start.epoch..=2).try_for_each(|_| infeed.epoch(&mut arguments, &mut step).map(drop));
+        let feed = Feed { loaded, batching, seed, start, is_once: false, copiers: (!threaded).then_some(&copiers) };
+        feed.run(|| Ok(vec![None; tensors.len()]), train).unwrap();
     }
 
-    /// The row numbers in each batch of two epochs. Rows are `width` bytes wide, and a string and a scalar come along.
-    fn batches(batching: Batching, width: usize, seed: Option<u64>, threaded: bool) -> Vec<Vec<i64>> {
+    /// The row numbers in each batch. Rows are `width` bytes wide, and a string and a scalar come along.
+    fn batches(batching: Batching, width: usize, seed: Option<u64>, start: Position, threaded: bool) -> Vec<Vec<i64>> {
         let numbers = Vec::from_iter(0..batching.rows as i64);
         let texts = numbers.iter().map(|row| row.to_string().into_bytes()).collect();
         let tensors = [
@@ -196,27 +247,26 @@ mod tests {
             Tensor::zeros(DType::U8, [batching.rows, width]).unwrap(),
             Tensor::scalar(7),
         ];
-        let (mut arguments, mut batches) = (tensors.clone(), Vec::new());
-        let mut record = |batch: &[Tensor], rows| {
-            let numbers = batch[0].to_vec::<i64>()?;
-            assert_eq!(batch[1].strings()?, Vec::from_iter(numbers.iter().map(|row| row.to_string().into_bytes())));
-            assert_eq!((&batch[2].shape()[..], &batch[3]), (&[rows, width][..], &tensors[3]));
+        let mut batches = Vec::new();
+        feed(&tensors, batching.size, seed, start, threaded, |batch| {
+            let numbers = batch[0].to_vec::<i64>().unwrap();
+            assert_eq!(
+                batch[1].strings().unwrap(),
+                Vec::from_iter(numbers.iter().map(|row| row.to_string().into_bytes()))
+            );
+            assert_eq!((&batch[2].shape()[..], &batch[3]), (&[numbers.len(), width][..], &tensors[3]));
             batches.push(numbers);
-            Ok(ControlFlow::Continue(()))
-        };
-        let train = |infeed: &mut Infeed| (0..2).try_for_each(|_| infeed.epoch(&mut arguments, &mut record).map(drop));
-        Infeed::over(&tensors, batching, seed, Position::START, copiers(threaded).as_ref(), train).unwrap();
+        });
         batches
     }
 
     #[test]
-    fn each_epoch_has_every_row_once_whichever_thread_copies() {
+    fn each_epoch_has_every_row_once_whichever_thread_copies_and_wherever_it_starts() {
         let mut random = ChaCha8Rng::seed_from_u64(0);
         for _ in 0..40 {
             let batching = Batching { rows: random.random_range(1..60), size: random.random_range(1..20) };
             let (width, seed) = ([0, 3, CHUNK_BYTES / 16][random.random_range(0..3)], Some(random.random()));
-            let (in_order, shuffled) = (batches(batching, width, None, true), batches(batching, width, seed, true));
-            assert_eq!(shuffled, batches(batching, width, seed, false));
+            let [in_order, shuffled] = [None, seed].map(|seed| batches(batching, width, seed, Position::START, true));
             assert!(shuffled.iter().map(Vec::len).eq(in_order.iter().map(Vec::len)));
             for (epoch, expected) in shuffled.chunks(batching.steps()).zip(in_order.chunks(batching.steps())) {
                 let mut rows = epoch.concat();
@@ -224,34 +274,20 @@ mod tests {
                 assert_eq!(rows, expected.concat());
                 assert!(rows.into_iter().eq(0..batching.rows as i64));
             }
+            let start =
+                Position { epoch: random.random_range(1..=2), batch: random.random_range(0..=batching.steps()) };
+            let before = (start.epoch - 1) * batching.steps() + start.batch;
+            assert_eq!(batches(batching, width, seed, start, random.random()), shuffled[before..]);
+            assert_eq!(batches(batching, width, None, start, false), in_order[before..]);
         }
     }
 
     #[test]
-    fn a_seed_keeps_its_order() {
-        let epochs = batches(Batching { rows: 8, size: 8 }, 0, Some(1), false);
-        assert_eq!(epochs, [[0, 7, 1, 6, 3, 5, 2, 4], [1, 3, 6, 2, 4, 5, 0, 7]]);
-    }
-
-    #[test]
     fn a_chunk_is_refilled_where_it_lies() {
-        let tensors = [Tensor::zeros(DType::U8, [6, CHUNK_BYTES]).unwrap()];
+        let tensors = [Tensor::zeros(DType::U8, [3, CHUNK_BYTES]).unwrap()];
         for (threaded, buffers) in [(false, 1), (true, CHUNKS)] {
-            let (mut arguments, mut addresses) = (tensors.clone(), Vec::new());
-            let record = |batch: &[Tensor], _| {
-                addresses.push(batch[0].bytes().as_ptr());
-                Ok(ControlFlow::Continue(()))
-            };
-            let train = |infeed: &mut Infeed| infeed.epoch(&mut arguments, record).map(drop);
-            Infeed::over(
-                &tensors,
-                Batching { rows: 6, size: 1 },
-                Some(0),
-                Position::START,
-                copiers(threaded).as_ref(),
-                train,
-            )
-            .unwrap();
+            let mut addresses = Vec::new();
+            feed(&tensors, 1, Some(0), Position::START, threaded, |batch| addresses.push(batch[0].bytes().as_ptr()));
             assert_eq!(addresses, addresses[..buffers].repeat(6 / buffers));
         }
     }

@@ -4,6 +4,7 @@ mod binding;
 mod checkpoints;
 mod classes;
 mod frozen;
+mod streaming;
 mod training;
 
 use std::path::{Path, PathBuf};

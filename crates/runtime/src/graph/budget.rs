@@ -82,6 +82,11 @@ impl Context {
         self.0.budget.processes.0
     }
 
+    /// How many processes share each batch.
+    pub fn processes(&self) -> usize {
+        self.0.budget.processes.1
+    }
+
     /// Whether the budgets of threads, of this process and any launched with it, leave a core unused.
     pub fn has_spare_core(&self) -> bool {
         (self.threads() as f64) < self.0.budget.cores

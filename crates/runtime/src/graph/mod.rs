@@ -4,6 +4,7 @@ mod budget;
 mod dataflow;
 mod plan;
 mod runner;
+mod share;
 mod shortcut;
 
 use ringstep_cpu::{Executable, Workspace};

@@ -38,6 +38,8 @@ pub(crate) struct Plan {
     /// `None` if the region only passes values on, or is evaluated node by node.
     executable: Option<Executable>,
     fallback_gathers: usize,
+    /// The rows that this process reads of each parameter; empty unless others share the batch.
+    pub rows_read: Vec<std::ops::Range<usize>>,
 }
 
 /// The values of one call, and the buffers that let the next call allocate nothing.
@@ -91,7 +93,7 @@ fn find_batch(region: &Compiled) -> Option<(usize, Vec<bool>)> {
 
 impl Plan {
     /// The plan of a region that is not compiled.
-    pub const EMPTY: Self = Self { executable: None, fallback_gathers: 0 };
+    pub const EMPTY: Self = Self { executable: None, fallback_gathers: 0, rows_read: Vec::new() };
 
     pub fn compile(region: &Compiled, budget: &Budget, replicas: Option<usize>) -> Result<Self> {
         let graph = &region.graph;
@@ -110,7 +112,8 @@ impl Plan {
             fallback_gathers = partitioned.fallback_gathers;
         }
         let graphs = if graphs.is_empty() { std::slice::from_ref(graph) } else { &graphs };
-        Ok(Self { executable: Some(Executable::compile(graphs, budget.settings)?), fallback_gathers })
+        let rows_read = if processes > 1 { super::share::rows_read(graphs) } else { Vec::new() };
+        Ok(Self { executable: Some(Executable::compile(graphs, budget.settings)?), fallback_gathers, rows_read })
     }
 
     /// Whether evaluating a region node by node gives a plan's bits, and costs less than making that plan.

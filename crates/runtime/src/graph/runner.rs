@@ -83,6 +83,23 @@ impl Runner {
         result
     }
 
+    /// See [`Function::rows_read`](crate::Function::rows_read). The plan is kept for the calls that follow.
+    pub fn rows_read(&self, scope: &Scope, inputs: &[Tensor]) -> Result<Vec<Range<usize>>> {
+        let (mut frame, end) = (Frame::default(), self.program.instructions().len());
+        self.bind(inputs.iter(), &mut frame)?;
+        let admits = |entry: &&Arc<Entry>| entry.region.admits(&frame.slots);
+        let known = self.plans.read().get(&0).and_then(|entries| entries.iter().rfind(admits)).cloned();
+        // A failure may be due to the stand-in values. If it is not, the first call reports it.
+        let entry = known.or_else(|| self.runs_in_order(scope).then(|| self.compile(scope, 0..end, &frame).ok())?);
+        let is_final = |entry: &Arc<Entry>| entry.region.end == end && entry.region.ignores_values();
+        let entry = entry.filter(|entry| is_final(entry) && !entry.plan.rows_read.is_empty());
+        let of_slot = |slot: usize| {
+            let entry = entry.as_ref().filter(|_| !self.program.outputs().contains(&slot))?;
+            super::share::rows_of_slot(entry.region.compiled.as_ref()?, &entry.plan.rows_read, slot)
+        };
+        Ok((0..inputs.len()).map(|slot| of_slot(slot).unwrap_or(0..usize::MAX)).collect())
+    }
+
     fn bind<'a>(&self, inputs: impl ExactSizeIterator<Item = &'a Tensor>, frame: &mut Frame) -> Result<()> {
         let expected = self.program.input_dtypes();
         ensure!(inputs.len() == expected.len(), "expected {} inputs but got {}", expected.len(), inputs.len());
