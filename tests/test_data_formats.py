@@ -121,8 +121,15 @@ def test_parquet_types_keep_their_values(program):
     }
     specs = {name: ([None, *np.shape(array.to_pylist())[1:]], dtype) for name, (array, dtype) in columns.items()}
     model = save(program.folder / "model", lambda **inputs: inputs, **specs)
-    unused = {"day": [datetime.date(2024, 1, 2)] * 2, "ragged": [[1], [1, 2]], "gaps": [None, 1.0], "pair": [{"a": 1}] * 2}
-    pq.write_table(pa.table({name: array for name, (array, _) in columns.items()} | unused), program.folder / "t.parquet")
+    unused = {
+        "day": [datetime.date(2024, 1, 2)] * 2,
+        "ragged": [[1], [1, 2]],
+        "gaps": [None, 1.0],
+        "pair": [{"a": 1}] * 2,
+    }
+    pq.write_table(
+        pa.table({name: array for name, (array, _) in columns.items()} | unused), program.folder / "t.parquet"
+    )
     outputs = json.loads(program.succeeds("run", model, input="t.parquet", format="json").stdout)
     assert outputs == {name: array.to_pylist() for name, (array, _) in columns.items()}
 

@@ -3,7 +3,10 @@
 import csv
 import io
 import json
+import os
 import shutil
+import socket
+import subprocess
 
 import keras
 import numpy as np
@@ -13,8 +16,8 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from harness.agreement import LOSS_TOLERANCE
-from harness.program import CROSS_ENTROPY
+from harness.agreement import LOSS_TOLERANCE, assert_same_outputs
+from harness.program import CROSS_ENTROPY, DEADLINE_SECONDS
 
 SIZE = (12, 10)
 CLASSES = ["10", "9", "Zebra", "ant", "empty"]
@@ -26,7 +29,14 @@ TASK = {"label": "label", "loss": CROSS_ENTROPY}
 @pytest.fixture(scope="module")
 def photos(tmp_path_factory):
     folder, random = tmp_path_factory.mktemp("photos"), np.random.default_rng(0)
-    kinds = [("b.jpg", "RGB"), ("a.PNG", "RGBA"), ("more/c.png", "L"), ("d.bmp", "RGB"), ("e.jpeg", "L"), ("f.png", "P")]
+    kinds = [
+        ("b.jpg", "RGB"),
+        ("a.PNG", "RGBA"),
+        ("more/c.png", "L"),
+        ("d.bmp", "RGB"),
+        ("e.jpeg", "L"),
+        ("f.png", "P"),
+    ]
     for name in CLASSES:
         (folder / name / "more").mkdir(parents=True)
         for file, mode in kinds if name != "empty" else []:
@@ -93,7 +103,12 @@ def test_images_in_a_column_are_decoded_and_a_string_input_gets_the_files(progra
 @pytest.fixture(scope="module")
 def classifier(tmp_path_factory):
     keras.utils.set_random_seed(0)
-    layers = [keras.Input((*SIZE, 3)), keras.layers.Conv2D(2, 3), keras.layers.Flatten(), keras.layers.Dense(5, "softmax")]
+    layers = [
+        keras.Input((*SIZE, 3)),
+        keras.layers.Conv2D(2, 3),
+        keras.layers.Flatten(),
+        keras.layers.Dense(5, "softmax"),
+    ]
     model, path = keras.Sequential(layers), tmp_path_factory.mktemp("classifier")
     model.export(str(path), verbose=False)
     return model, path
@@ -116,20 +131,58 @@ def test_classes_and_scaling_are_those_of_keras_and_stay_with_the_model(program,
     assert single["label"] == [rows[3]["label"]]
 
 
-def test_a_job_trains_as_one_process_and_each_decodes_only_its_share(program, photos, classifier):
+def test_a_job_trains_as_one_process(program, photos, classifier):
     options = {"data": photos, "output": "trained", "batch_size": 7, "epochs": 2, "pixel_range": "0,1", **TASK}
     alone = program.json_lines("train", classifier[1], **options)
     together = program.launched(3).json_lines("train", classifier[1], overwrite=True, **options)
-    assert [epoch["loss"] for epoch in together] == pytest.approx([epoch["loss"] for epoch in alone], rel=LOSS_TOLERANCE)
-
-    # Each process runs in a folder of its own, where the images of the other's half of the batch are damaged.
-    for rank, damaged in enumerate([("Zebra", "ant"), ("10", "9")]):
-        copy = shutil.copytree(photos, program.folder / str(rank) / "photos")
-        for file in (file for name in damaged for file in (copy / name).rglob("*.*")):
-            file.write_text("damaged")
-    evaluation = {"data": "photos", "pixel_range": "0,1", **TASK}
-    program.refuses("evaluate", classifier[1], **evaluation | {"data": "0/photos"}, naming=["Zebra/a.PNG", "not a"])
-    (expected,) = program.json_lines("evaluate", classifier[1], **evaluation | {"data": photos})
-    assert in_folders_by_rank(program, "evaluate", classifier[1], **evaluation)["loss"] == pytest.approx(
-        expected["loss"], rel=LOSS_TOLERANCE
+    assert [epoch["loss"] for epoch in together] == pytest.approx(
+        [epoch["loss"] for epoch in alone], rel=LOSS_TOLERANCE
     )
+
+
+def run_in_own_folders(program, model, **options):
+    """The results of a job of two processes, each of which finds its own `photos`."""
+    with socket.create_server(("127.0.0.1", 0)) as vacant:
+        job = {
+            "RINGSTEP_ADDRESS": f"127.0.0.1:{vacant.getsockname()[1]}",
+            "RINGSTEP_SIZE": "2",
+            "RINGSTEP_SECRET": "7" * 64,
+        }
+    command, pipes = (
+        program.command("run", model, input="photos", **options),
+        {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE},
+    )
+    members = [
+        subprocess.Popen(
+            command, cwd=program.folder / rank, env=os.environ | job | {"RINGSTEP_RANK": rank}, text=True, **pipes
+        )
+        for rank in "01"
+    ]
+    try:
+        return [member.communicate(timeout=DEADLINE_SECONDS) for member in members]
+    finally:
+        for member in members:
+            member.kill()
+
+
+def test_each_process_decodes_only_its_share_of_the_same_data(program, photos, classifier):
+    sources = sorted(photos.rglob("*.jpg"))
+    for place in (".", "0", "1"):
+        (program.folder / place / "photos").mkdir(parents=True)
+        for at in range(128):
+            shutil.copy(sources[at % len(sources)], program.folder / place / f"photos/{at:03}.jpg")
+    # Each member's copies of the other's images are damaged, but for the 64 whose bytes the members compare.
+    for at in range(1, 128, 2):
+        file = program.folder / ("1" if at % 16 < 8 else "0") / f"photos/{at:03}.jpg"
+        file.write_bytes(bytes(file.stat().st_size))
+    options = {"batch_size": 16, "pixel_range": "0,1", "format": "json"}
+    expected = json.loads(program.succeeds("run", classifier[1], input="photos", **options).stdout)
+    (out, errors), _ = run_in_own_folders(program, classifier[1], **options)
+    assert out, errors
+    outputs = json.loads(out)
+    assert outputs.pop("file") == expected.pop("file")
+    assert_same_outputs(np.float32(*outputs.values()), np.float32(*expected.values()))
+    program.refuses("run", classifier[1], input="0/photos", naming=["009.jpg", "not a JPEG"])
+
+    (program.folder / "1/photos/127.jpg").unlink()
+    assert all("data differs" in errors for _, errors in run_in_own_folders(program, classifier[1], **options))

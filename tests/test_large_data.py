@@ -29,7 +29,9 @@ def model(tmp_path_factory):
         "double": lambda x: {"twice": 2 * x},
     }
     spec = tf.TensorSpec([None, WIDTH])
-    tf.saved_model.save(module, str(path), {key: tf.function(f).get_concrete_function(spec) for key, f in signatures.items()})
+    tf.saved_model.save(
+        module, str(path), {key: tf.function(f).get_concrete_function(spec) for key, f in signatures.items()}
+    )
     return path
 
 

@@ -13,8 +13,13 @@ fn folder(files: &[(&str, &str)]) -> tempfile::TempDir {
     folder
 }
 
-const SHARDS: [(&str, &str); 5] =
-    [("b.csv", "Y;X\n4;3\n"), ("a.csv", "x,y\n1,2\n"), ("_SUCCESS", ""), ("README.md", "# Data\n"), ("about.json", "{}")];
+const SHARDS: [(&str, &str); 5] = [
+    ("b.csv", "Y;X\n4;3\n"),
+    ("a.csv", "x,y\n1,2\n"),
+    ("_SUCCESS", ""),
+    ("README.md", "# Data\n"),
+    ("about.json", "{}"),
+];
 
 #[test]
 fn a_folder_or_a_pattern_gives_its_files_in_order_with_columns_matched_by_name() {
@@ -29,7 +34,9 @@ fn a_folder_or_a_pattern_gives_its_files_in_order_with_columns_matched_by_name()
 
 #[test]
 fn a_shard_that_differs_is_named() {
-    for (name, text, phrase) in [("c.csv", "x,z\n1,2\n", "c.csv: it lacks `y`"), ("c.jsonl", "{}", "must have one format")] {
+    for (name, text, phrase) in
+        [("c.csv", "x,z\n1,2\n", "c.csv: it lacks `y`"), ("c.jsonl", "{}", "must have one format")]
+    {
         assert_says!(read(folder(&[SHARDS[1], (name, text)]).path()), phrase);
     }
     assert_says!(read(folder(&[SHARDS[3]]).path()), "no images and no data files");

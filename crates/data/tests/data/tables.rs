@@ -52,7 +52,8 @@ fn files_as_people_save_them_give_the_clean_result() {
         let (table, shown) = (table(bytes).unwrap(), String::from_utf8_lossy(bytes));
         let [speed, mass, kind] = ["top speed", "mass", "kind"].map(|name| table.find(name).unwrap().expect(&shown));
         assert_eq!(
-            (table.fields().len(), table.fields()[mass].dtype, table.fields()[kind].dtype), (3, DType::F64, DType::String),
+            (table.fields().len(), table.fields()[mass].dtype, table.fields()[kind].dtype),
+            (3, DType::F64, DType::String),
             "{shown}"
         );
         let expected = Tensor::new([2, 2], &[1.5f32, -2000.25, 3.0, 0.125]).unwrap();
@@ -81,7 +82,7 @@ fn the_first_row_is_a_header_only_if_it_looks_like_one() {
     ] {
         let table = table(text).unwrap();
         let found = Vec::from_iter(table.fields().iter().map(|field| &field.name[..])).join(" ");
-assert_eq!((&*found, cells(&table, 0).count()), (names, rows), "{text}");
+        assert_eq!((&*found, cells(&table, 0).count()), (names, rows), "{text}");
         assert_eq!(table.has_header(), !names.starts_with('1'), "{text}");
     }
 }
@@ -114,7 +115,7 @@ fn what_is_missing_or_ambiguous_is_an_error_with_its_place() {
 fn lines_count_from_the_top_of_the_file() {
     let table = table("Title\r\n\r\nid,text\r\n1,\"two\r\nlines\"\r\n\r\n2,x\r\n").unwrap();
     let (_, places) = scan(&table, &[1], &|block| block.field(0)).unwrap();
-assert_eq!([places.name(0), places.name(1)], ["line 4", "line 7"]);
+    assert_eq!([places.name(0), places.name(1)], ["line 4", "line 7"]);
 }
 
 #[test]
@@ -171,7 +172,14 @@ fn random_text_gives_a_whole_table_or_an_error_that_names_the_file() {
 fn quoted_cells_survive_wherever_a_block_ends() {
     let mut random = ChaCha8Rng::seed_from_u64(3);
     for end in ["\n", "\r\n", "\r"] {
-        let mut cell = |_| String::from_iter(["a"].into_iter().chain((0..4).map(|_| *["\"", ",", "\n", "\r\n", "é"].choose(&mut random).unwrap())).chain(["z"]));
+        let mut cell = |_| {
+            String::from_iter(
+                ["a"]
+                    .into_iter()
+                    .chain((0..4).map(|_| *["\"", ",", "\n", "\r\n", "é"].choose(&mut random).unwrap()))
+                    .chain(["z"]),
+            )
+        };
         let texts = Vec::from_iter((0..100).map(&mut cell));
         let rows = texts.iter().map(|text| format!("1,a\"b\"c,\"{}\"{end}", text.replace('"', "\"\"")));
         let table = table(format!("id,height,text{end}{}", String::from_iter(rows))).unwrap();

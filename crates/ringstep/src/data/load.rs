@@ -36,7 +36,7 @@ impl Means {
 
 impl Dataset {
     pub(crate) fn means(&self, context: &Runtime) -> Means {
-        let processes = context.processes();
+        let processes = context.process_count();
         let sharers = std::thread::available_parallelism().map_or(1, usize::from).min(processes);
         let room = self.memory.unwrap_or_else(|| free_memory(sharers) / MEMORY_SHARE);
         Means { room, threads: context.threads().min(room / ROOM_PER_THREAD).max(1), processes }

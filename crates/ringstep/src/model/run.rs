@@ -53,6 +53,7 @@ impl Signature {
         if let Some(inputs) = options.batch_size.map_or_else(|| binding.given(), |_| Ok(None))? {
             return take(call(inputs)?);
         }
+        model.check_same_pass(data, entry, options.batch_size)?;
         let size = options.batch_size.unwrap_or(usize::MAX);
         binding.stream(size, data.means(model.context()), |loaded, is_last| {
             let paths = loaded.columns.iter().find_map(Column::paths).filter(|_| options.name_files);

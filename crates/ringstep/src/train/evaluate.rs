@@ -5,12 +5,14 @@ use ringstep_runtime::PlanReport;
 use ringstep_tensor::{Context, Result, bail};
 
 use super::examples::{Examples, Purpose};
+use super::fingerprint::{Fingerprint, hash_of_model};
 use super::infeed::Infeed;
+use super::members::Members;
 use super::report::Totals;
 use super::step::Step;
 use super::{EvaluateOptions, Evaluation};
 use crate::data::Dataset;
-use crate::model::Model;
+use crate::model::{Entry, Model};
 
 /// Measures a model's loss and accuracy, and keeps what it compiled for the next time.
 pub struct Evaluator {
@@ -27,6 +29,20 @@ impl Model {
         Ok(Evaluator { model: self.clone(), step, batch_size: options.batch_size })
     }
 
+    /// Refuses a job whose members differ in what they compute from files, since each reads only its own rows.
+    pub(crate) fn check_same_pass(&self, data: &Dataset, entry: &Entry, batch_size: Option<usize>) -> Result<()> {
+        if self.context().process_count() == 1 {
+            return Ok(());
+        }
+        let own = Fingerprint::default().with(&serde_json::json!({
+            "model": hash_of_model(self.file())?,
+            "data": data.fingerprint()?,
+            "signature": entry.title,
+            "batch_size": batch_size,
+        }));
+        Members::of(self.context().processes().as_deref()).check_same("run", &own)
+    }
+
     /// The loss and accuracy on a dataset.
     pub fn evaluate(&self, data: &Dataset, options: &EvaluateOptions) -> Result<Evaluation> {
         self.evaluator(options)?.evaluate(data)
@@ -36,6 +52,7 @@ impl Model {
 impl Evaluator {
     /// The loss and accuracy on a dataset, with the current variables. None changes, whatever the signature does.
     pub fn evaluate(&self, data: &Dataset) -> Result<Evaluation> {
+        self.model.check_same_pass(data, &self.step.entry, self.batch_size)?;
         self.measure(&Examples::new(data, &self.step, &self.model.names(), Purpose::Evaluation(self.batch_size))?)
     }
 

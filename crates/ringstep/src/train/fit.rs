@@ -128,11 +128,14 @@ impl<'a> Fit<'a> {
         let values = model.values()?;
         let changed =
             values.iter().zip(model.file().variables()).filter(|(now, saved)| !now.shares_memory(&saved.value));
-        self.members.check_same(&self.fingerprint.clone().with(&json!({
-            "variables": hash_of(changed.map(|(value, _)| value)),
-            "the number of earlier updates": updates,
-            "the version of ringstep": env!("CARGO_PKG_VERSION"),
-        })))
+        self.members.check_same(
+            "train",
+            &self.fingerprint.clone().with(&json!({
+                "variables": hash_of(changed.map(|(value, _)| value)),
+                "the number of earlier updates": updates,
+                "the version of ringstep": env!("CARGO_PKG_VERSION"),
+            })),
+        )
     }
 
     fn resume(&mut self) -> Result<()> {

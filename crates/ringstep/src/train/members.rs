@@ -46,8 +46,8 @@ impl<'a> Members<'a> {
         self.tensor_of(0, &number.into())?.item()
     }
 
-    /// Refuses a job whose members would not do the same training.
-    pub fn check_same(self, own: &Fingerprint) -> Result<()> {
+    /// Refuses a job whose members would not do the same `work`, such as "train".
+    pub fn check_same(self, work: &str, own: &Fingerprint) -> Result<()> {
         let Some(group) = self.0 else { return Ok(()) };
         let (own, mut hashes) = (own.to_tensor()?, vec![0u64; group.size()]);
         let hash = hash_of([&own]).to_le_bytes();
@@ -58,7 +58,7 @@ impl<'a> Members<'a> {
         let differences = fingerprint_of(0)?.differences(&fingerprint_of(rank)?);
         let more = Vec::from_iter(others.map(|rank| rank.to_string()));
         let more = if more.is_empty() { String::new() } else { format!("; more ranks that differ: {}", listed(more)) };
-        bail!(FailedPrecondition, "rank {rank} does not train as rank 0 does: {differences}{more}")
+        bail!(FailedPrecondition, "rank {rank} does not {work} as rank 0 does: {differences}{more}")
     }
 
     /// Rank 0's checkpoint, which the others have no folder to read from.

@@ -2,11 +2,11 @@
 
 mod batch_norm;
 mod checkpoint;
+mod chunks;
 mod class_weights;
 mod curves;
 mod destination;
 mod early_stopping;
-mod chunks;
 mod evaluate;
 mod examples;
 mod fingerprint;

@@ -83,7 +83,7 @@ impl Context {
     }
 
     /// How many processes share each batch.
-    pub fn processes(&self) -> usize {
+    pub fn process_count(&self) -> usize {
         self.0.budget.processes.1
     }
 
