@@ -20,7 +20,7 @@ _VALUES = {
     "int": ("i", str),
     "float": ("f", lambda value: str(np.float32(value))),
     "bool": ("b", lambda value: str(value).lower()),
-    "string": ("s", lambda value: f"'{value.decode()}'"),
+    "string": ("s", lambda value: f"'{value.decode()}'".replace("\n", "\\n")),
     "type": ("type", lambda value: tf.as_dtype(value).name),
     "shape": ("shape", _shape),
     "func": ("func", lambda value: f"'{value.name}'"),

@@ -5,10 +5,11 @@ import os
 
 import numpy as np
 from op_cases import CASES
-from op_cases.language import Constant, Variable, bfloat16
+from op_cases.language import Assigned, Constant, Quantized, Variable, bfloat16
 
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 
+import op_graphs
 import tensorflow as tf
 
 # A graph that imports this one takes on its age, and may then hold the ops that have been retired since.
@@ -33,6 +34,10 @@ def _apply(case, tensor, variables):
             return [argument(item) for item in value]
         if isinstance(value, Constant):
             return tf.constant(value.value)
+        if isinstance(value, Assigned):
+            return op_graphs.assigned(tensor(_array(value.value)), value.is_resource)
+        if isinstance(value, Quantized):
+            return tf.constant(value.value.tolist(), f"q{value.value.dtype}")
         return next(handles) if isinstance(value, Variable) else tensor(_array(value))
 
     op = getattr(tf.raw_ops, case.op)
@@ -41,6 +46,8 @@ def _apply(case, tensor, variables):
     if case.is_retired:
         tf.import_graph_def(OLD_GRAPH)
     result = op(**arguments, **case.attrs)
+    if any(isinstance(x, Assigned) for x in case.inputs):
+        return op_graphs.values_after(result, case, arguments.values())
     if result is None or isinstance(result, tf.Operation):
         with tf.control_dependencies([result]):
             return [tf.identity(value) for value in variables or [0]]
@@ -58,6 +65,8 @@ def _expected(case):
         outputs = _expected(other)
         return outputs if isinstance(outputs, str) else convert(outputs)
     try:
+        if op_graphs.needs_graph(case):
+            return [*map(np.asarray, op_graphs.run_in_session(case, lambda tensor: _apply(case, tensor, [])))]
         return [np.asarray(output.numpy()) for output in _apply(case, tf.constant, _variables(case))]
     except tf.errors.OpError as error:
         return error.message
@@ -74,7 +83,7 @@ def _save_graph(case, path):
         feeds[name] = array
         return tf.raw_ops.Placeholder(dtype=tf.as_dtype(array.dtype), shape=None, name=name)
 
-    with tf.Graph().as_default() as graph:
+    with op_graphs.graph_for(case).as_default() as graph:
         names = [output.name for output in _apply(case, placeholder, [])]
     path.write_bytes(graph.as_graph_def().SerializeToString())
     return feeds, names, [f"--fetch={name}" for name in names]

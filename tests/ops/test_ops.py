@@ -33,6 +33,9 @@ STRUCTURAL |= {"ReadFile", "WriteFile", "MatchingFiles", "SaveV2", "RestoreV2", 
 STRUCTURAL |= {name for name in DECLARATIONS if re.match("Collective|Infeed|Outfeed|TPU|.*DistributedTPU", name)}
 STRUCTURAL |= {"AllToAll", "CrossReplicaSum", "XlaReplicaId"}
 STRUCTURAL |= {"Variable", "VariableV2", "Assign", "AssignAdd", "AssignSub", "IsVariableInitialized"}
+# These need more than one node to show anything: see test_graph_ops.py.
+STRUCTURAL |= {"TemporaryVariable", "DestroyTemporaryVariable", "RefSelect", "DebugGradientRefIdentity", "For"}
+STRUCTURAL |= {"MutexV2", "MutexLock", "ConsumeMutexLock", "BatchFunction", "Timestamp"}
 # Relative errors of a few roundings. TensorFlow rounds half-precision values after each step of a formula.
 TOLERANCES = {np.float64: 1e-12, np.float32: 1e-5, np.complex64: 1e-5, np.float16: 4e-3, bfloat16: 3e-2}
 TOLERANCES[np.complex128] = TOLERANCES[np.float64]

@@ -78,7 +78,9 @@ pub fn decode(file: &[u8], channels: usize, options: &Decoding) -> Result<Tensor
         if window == whole && format != PixelFormat::Cmyk {
             return decoder.decode_image_into(pixels).map(drop).map_err(damaged);
         }
-        if window != whole {
+        // The decoder cannot crop inks.
+        let is_cropped = format != PixelFormat::Cmyk;
+        if is_cropped {
             decoder.set_crop_region(left, top, width, height);
         }
         decoder.save_markers(MarkerSaveConfig::Specific(vec![ADOBE_MARKER]));
@@ -86,7 +88,8 @@ pub fn decode(file: &[u8], channels: usize, options: &Decoding) -> Result<Tensor
         let inverted = image.markers().iter().any(|marker| marker.data.starts_with(b"Adobe"));
         let step = format.bytes_per_pixel();
         // A crop starts at the block boundary to the left of the window.
-        let rows = image.data.chunks_exact(image.width * step).map(|row| &row[row.len() - width * step..]);
+        let (top, left) = if is_cropped { (0, image.width - width) } else { (top, left) };
+        let rows = image.data.chunks_exact(image.width * step).skip(top).map(|row| &row[left * step..][..width * step]);
         for (target, source) in pixels.chunks_exact_mut(width * channels).zip(rows) {
             match format {
                 PixelFormat::Cmyk => inks_to_rgb(source, inverted, target),

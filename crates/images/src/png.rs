@@ -13,8 +13,6 @@ fn damaged(cause: DecodingError) -> Error {
 }
 
 /// The image as uint8 or uint16, with 1 to 4 channels or with 0 for as many as it has.
-///
-/// The one channel of an image with a palette is its indices, as segmentation masks need.
 pub fn decode(file: &[u8], channels: usize, dtype: DType) -> Result<Tensor> {
     ensure!(channels <= 4, "a PNG image has up to 4 channels, not {channels}");
     let mut decoder = Decoder::new(Cursor::new(file));
@@ -24,19 +22,12 @@ pub fn decode(file: &[u8], channels: usize, dtype: DType) -> Result<Tensor> {
     let (height, width, colours, bits) =
         (header.height as usize, header.width as usize, header.color_type, header.bit_depth as usize);
     check_size(1, height, width)?;
-    let indices = colours == ColorType::Indexed && channels == 1;
-    decoder.set_transformations(if indices { Transformations::IDENTITY } else { Transformations::EXPAND });
+    decoder.set_transformations(Transformations::EXPAND);
     let mut reader = decoder.read_info().map_err(damaged)?;
     let stored = reader.output_color_type().0.samples();
-    let mut rows = filled(&[reader.output_buffer_size().unwrap_or(usize::MAX)], |rows| {
+    let rows = filled(&[reader.output_buffer_size().unwrap_or(usize::MAX)], |rows| {
         reader.next_frame(rows).map(drop).map_err(damaged)
     })?;
-    if indices && bits < 8 {
-        rows = filled(&[height, width], |indices| {
-            unpack(rows.bytes(), bits, width, indices);
-            Ok(())
-        })?;
-    }
     let channels = match (channels, colours) {
         (0, ColorType::Indexed) => stored,
         (0, _) => colours.samples(),
@@ -57,15 +48,6 @@ pub fn decode(file: &[u8], channels: usize, dtype: DType) -> Result<Tensor> {
         (DType::U16, DType::U8) => rescaled(&image, |sample: u16| sample.to_be_bytes()[0]),
         (from, to) if from == to => Ok(image),
         _ => bail!(InvalidArgument, "a PNG image is uint8 or uint16, not {dtype}"),
-    }
-}
-
-/// Gives each index of fewer than 8 bits a byte. Packed rows start on byte boundaries.
-fn unpack(packed: &[u8], bits: usize, width: usize, indices: &mut [u8]) {
-    for (row, packed) in indices.chunks_exact_mut(width).zip(packed.chunks_exact((width * bits).div_ceil(8))) {
-        for (column, index) in row.iter_mut().enumerate() {
-            *index = packed[column * bits / 8] << (column * bits % 8) >> (8 - bits);
-        }
     }
 }
 

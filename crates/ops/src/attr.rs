@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 
 use ringstep_format::proto::attr_value::{ListValue, Value};
-use ringstep_format::proto::{AttrValue, NameAttrList, TensorProto, TensorShapeProto};
+use ringstep_format::proto::{AttrValue, NameAttrList, TensorProto, TensorShapeProto, carried_dtype};
 use ringstep_tensor::{Context, DType, PartialShape, Result, Tensor, bail, error};
 
 /// The value of one attribute.
@@ -83,7 +83,7 @@ impl Attr {
             Value::F(value) => Self::Float(*value),
             Value::B(value) => Self::Bool(*value),
             Value::S(value) => Self::String(value.clone()),
-            Value::Type(number) => Self::Type(DType::from_number(*number)?),
+            Value::Type(number) => Self::Type(carried_dtype(*number)?),
             Value::Shape(shape) => Self::Shape(shape.to_partial()?),
             Value::Tensor(tensor) => Self::Tensor(tensor.to_tensor()?),
             Value::Func(function) => Self::Function(FunctionRef::from_proto(function, bindings)?),
@@ -94,7 +94,7 @@ impl Attr {
                     .chain(f.iter().copied().map(Self::Float))
                     .chain(b.iter().copied().map(Self::Bool))
                     .map(Ok)
-                    .chain(r#type.iter().map(|&number| DType::from_number(number).map(Self::Type)))
+                    .chain(r#type.iter().map(|&number| carried_dtype(number).map(Self::Type)))
                     .chain(shape.iter().map(|shape| shape.to_partial().map(Self::Shape)))
                     .chain(tensor.iter().map(|tensor| tensor.to_tensor().map(Self::Tensor)))
                     .chain(func.iter().map(|function| FunctionRef::from_proto(function, bindings).map(Self::Function)))

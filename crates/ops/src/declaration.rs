@@ -87,7 +87,7 @@ impl ArgDef {
         let ty = match (given(&arg.type_attr), given(&arg.type_list_attr)) {
             (Some(name), _) => ArgType::Attr(name),
             (_, Some(name)) => ArgType::List(name),
-            _ => ArgType::Fixed(DType::from_number(arg.r#type)?),
+            _ => ArgType::Fixed(proto::carried_dtype(arg.r#type)?),
         };
         Ok(Self { name: arg.name.clone(), ty, length: given(&arg.number_attr), is_ref: arg.is_ref })
     }
@@ -133,7 +133,7 @@ impl AttrKind {
             Self::Int => Attr::Int(text.parse().ok()?),
             Self::Float => Attr::Float(text.parse().ok()?),
             Self::Bool => Attr::Bool(text.to_lowercase().parse().ok()?),
-            Self::String => enclosed(text, "'", "'")?.into(),
+            Self::String => enclosed(text, "'", "'")?.replace("\\n", "\n")[..].into(),
             Self::Type => DType::from_name(text)?.into(),
             Self::Shape if text == "?" => PartialShape(None).into(),
             Self::Shape => {

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
-use ringstep_format::CustomGradient;
 use ringstep_format::proto::attr_value::Value;
 use ringstep_format::proto::{FunctionDef, GraphDef, NodeDef};
-use ringstep_tensor::{Context, DType, Result, bail, ensure, error};
+use ringstep_format::{CustomGradient, ModelFile};
+use ringstep_tensor::{Context, DType, Result, Tensor, bail, ensure, error};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::control::captures;
 use crate::link::Body;
 use crate::replicate::{outline_function, outline_graph};
 use crate::{Attrs, Endpoint, FunctionRef, Kernel, OpDef, OpSignature, Program, describe_unsupported, with_stack_room};
@@ -26,6 +27,8 @@ pub struct Library {
     functions: RwLock<FxHashMap<String, Arc<FunctionDef>>>,
     gradients: RwLock<FxHashMap<String, String>>,
     custom_gradients: RwLock<FxHashMap<String, CustomGradient>>,
+    /// What custom gradients use of the graph itself, by node.
+    pub(crate) captured_values: RwLock<FxHashMap<String, Tensor>>,
     instances: Mutex<FxHashMap<FunctionRef, Arc<Program>>>,
     /// The state of the random ops in these functions, and in the graphs that are linked with them.
     pub random_streams: crate::RandomStreams,
@@ -84,16 +87,25 @@ impl Library {
         Ok(())
     }
 
-    /// Adds gradients for the `IdentityN` nodes of functions that are linked from now on.
+    /// Gives the `IdentityN` nodes of the functions here their gradients.
     pub fn add_custom_gradients(&self, gradients: &[CustomGradient]) {
-        self.custom_gradients
-            .write()
-            .extend(gradients.iter().map(|gradient| (gradient.op_type.clone(), gradient.clone())));
+        let mut held = self.custom_gradients.write();
+        held.extend(gradients.iter().map(|gradient| (gradient.op_type.clone(), gradient.clone())));
+        captures::attach(&mut self.functions.write(), &held);
+    }
+
+    /// Adds a model's custom gradients, with the constants and the variables that they use. Those have `handles`.
+    pub fn add_custom_gradients_of(&self, file: &ModelFile, handles: &[Tensor]) {
+        self.add_custom_gradients(file.custom_gradients());
+        self.captured_values.write().extend(captures::outermost(file, handles));
+    }
+
+    pub(crate) fn custom_gradient(&self, op_type: &str) -> Option<CustomGradient> {
+        self.custom_gradients.read().get(op_type).cloned()
     }
 
     pub(crate) fn custom_gradient_of(&self, node: &NodeDef) -> Option<CustomGradient> {
-        let Some(Value::S(op_type)) = &node.attr.get("_gradient_op_type")?.value else { return None };
-        self.custom_gradients.read().get(str::from_utf8(op_type).ok()?).filter(|_| node.op == "IdentityN").cloned()
+        self.custom_gradient(captures::gradient_name(node)?)
     }
 
     pub(crate) fn gradient_of(&self, function: &FunctionRef) -> Option<FunctionRef> {

@@ -6,8 +6,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ringstep_format::CustomGradient;
-use ringstep_format::proto::{CapturedTensor, FunctionDef, GraphDef, NodeDef};
+use ringstep_format::proto::{FunctionDef, GraphDef, NodeDef};
 use ringstep_tensor::{Context, DType, Result, bail, ensure, error};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -196,27 +195,13 @@ impl<'a> Body<'a> {
             // A control input that was not linked is fed or is an argument, and so is there from the start.
             let done = |input: &String| linked[*self.index.get(input.trim_start_matches('^'))?].done;
             let after: Vec<_> = node.input[data..].iter().filter_map(done).collect();
-            let captured = |tensor: &CapturedTensor| {
-                let (name, port) = split_port(&tensor.name);
-                (self.function?.signature.as_ref()?.name == tensor.concrete_function).then_some(())?;
-                match self.index.get(name) {
-                    Some(&producer) => linked[producer].slots.get(port).copied(),
-                    None => resolve(name, &linked)?.get(port).copied(),
-                }
-            };
-            let custom = linker.library.custom_gradient_of(node).and_then(|gradient| {
-                Some((gradient.captures.iter().map(captured).collect::<Option<Vec<_>>>()?, gradient))
-            });
             let function = self.function.and_then(|function| function.signature.as_ref());
             let drawing = function.filter(|_| OpDef::find(&node.op).is_some_and(OpDef::has_stream)).map(|function| {
                 let mut node = node.clone();
                 node.attr.insert(crate::streams::FUNCTION_OF_STREAM.into(), Attr::from(&*function.name).to_proto());
                 node
             });
-            linked[position] = match custom {
-                Some((captures, gradient)) => linker.link_with_gradient(node, gradient, &inputs, &captures, &after)?,
-                None => linker.link(drawing.as_ref().unwrap_or(node), &inputs, &after)?,
-            };
+            linked[position] = linker.link(drawing.as_ref().unwrap_or(node), &inputs, &after)?;
         }
         resolve_all(&mut { results }, &linked)
     }
@@ -342,25 +327,6 @@ impl Linker<'_> {
         }
         let (results, done) = self.program.inline_at(site, &callee, inputs).context(|| &origin)?;
         Ok(Linked { done: Some(done), ..Linked::new(results, &signature.outputs, &attrs)? })
-    }
-
-    /// Links the `IdentityN` of a `tf.custom_gradient` together with its gradient.
-    fn link_with_gradient(
-        &mut self,
-        node: &NodeDef,
-        gradient: CustomGradient,
-        inputs: &[Slot],
-        captures: &[Slot],
-        after: &[Slot],
-    ) -> Result<Linked> {
-        let attrs = Attrs::default()
-            .with("T", self.program.dtypes_of(inputs))
-            .with("Tcaptures", self.program.dtypes_of(captures))
-            .with("gradient", FunctionRef::named(gradient.function))
-            .with("inputs", Vec::from_iter(gradient.inputs.iter().map(|&input| input as i64)));
-        let op = OpDef::find("_CustomGradient").expect("it is declared");
-        let site = Site { after: after.into(), ..Site::named(&origin(node)) };
-        self.push(site, op, attrs, &[inputs, captures].concat(), None).context(|| origin(node))
     }
 
     /// Appends an op. Its outputs go by its own argument names, unless it stands for another signature.

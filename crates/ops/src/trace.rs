@@ -53,7 +53,7 @@ pub(crate) struct TracedVariable<'b> {
 pub(crate) struct Tracer<'b> {
     pub builder: &'b Builder,
     pub environment: &'b dyn Environment,
-    slots: &'b [Option<Tensor>],
+    pub slots: &'b [Option<Tensor>],
     /// Whether the values at hand become constants, for an instruction that is run once and not kept.
     pub immediate: bool,
     pub operands: FxHashMap<Slot, Operand<'b>>,

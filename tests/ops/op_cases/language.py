@@ -27,6 +27,21 @@ class Variable:
 
 
 @dataclass
+class Assigned:
+    """As `Variable`, for a variable that the case's own graph makes: a reference, or else a resource."""
+
+    value: np.ndarray
+    is_resource: bool = False
+
+
+@dataclass
+class Quantized:
+    """A constant of the quantized dtype that is as wide as these integers."""
+
+    value: np.ndarray
+
+
+@dataclass
 class Constant:
     value: np.ndarray
 
@@ -40,6 +55,8 @@ class Case:
     error: str | None = None
     # TensorFlow may lack a kernel for these dtypes, and then there is nothing to compare.
     optional: bool = False
+    # TensorFlow runs the op only in a graph, of this version.
+    graph_version: int | None = None
     # Floats must be equal, not only close.
     exact: bool = False
     # Only so many outputs are defined.

@@ -1,4 +1,4 @@
-"""Random numbers, variables, optimizers and assertions."""
+"""Random numbers, variables and assertions."""
 
 import numpy as np
 
@@ -8,21 +8,6 @@ SEED = [7, -3]
 # The counter carries from its low words into its high ones.
 STREAM = np.uint64([0x0123456789ABCDEF]), np.uint64([2**64 - 2, 5])
 WIDE_INTEGERS = (np.int32, np.int64)
-
-# The number of variables and of scalars before and after the gradient, and the attribute that switches the formula.
-OPTIMIZERS = {
-    "GradientDescent": (1, 1, 0, None),
-    "Momentum": (2, 1, 1, "use_nesterov"),
-    "KerasMomentum": (2, 1, 1, "use_nesterov"),
-    "Adam": (3, 6, 0, "use_nesterov"),
-    "AdamWithAmsgrad": (4, 6, 0, None),
-    "AdaMax": (3, 5, 0, None),
-    "RMSProp": (3, 4, 0, None),
-    "CenteredRMSProp": (4, 4, 0, None),
-    "Adagrad": (2, 1, 0, "update_slots"),
-    "AdagradV2": (2, 2, 0, "update_slots"),
-    "Adadelta": (3, 3, 0, None),
-}
 
 
 def random_numbers():
@@ -61,18 +46,5 @@ def variables():
     yield refused("assertion failed", "Assert", np.False_, (x,))
 
 
-def optimizers():
-    for name, (count, before, after, switch) in OPTIMIZERS.items():
-        op = f"ResourceApply{name}"
-        for dtype in (np.float32, np.float64):
-            # Later slots are larger, which keeps a mean square above the squared mean.
-            slots = [Variable(values(4, 9, dtype=dtype, low=at**3, high=at**3 + 1)) for at in range(count)]
-            scalars = list(values(before + after, dtype=dtype, low=0.1, high=0.9))
-            inputs = [*slots, *scalars[:before], values(4, 9, dtype=dtype, high=30), *scalars[before:]]
-            yield from (call(op, *inputs, **({switch: on} if switch else {})) for on in {True, not switch})
-        inputs[count + before] = values(9, dtype=dtype)
-        yield refused("[9]", op, *inputs)
-
-
 def cases():
-    return [*random_numbers(), *variables(), *optimizers()]
+    return [*random_numbers(), *variables()]

@@ -2,6 +2,7 @@
 
 use super::objects::Objects;
 use super::training::elements;
+use super::variables::Handles;
 use crate::proto::saved_object::Kind as Object;
 use crate::proto::structured_value::Kind;
 use crate::proto::{CapturedTensor, GraphDef, RegisteredGradient, StructuredValue};
@@ -13,16 +14,20 @@ pub struct CustomGradient {
     pub op_type: String,
     /// The library function. It takes a gradient for each of the node's outputs, and then the captures.
     pub function: String,
-    /// Tensors of the forward computation, each written `node:port` within its function.
+    /// Tensors of the forward computation, each written `node:port` within its function. A variable or a
+    /// constant has no function, and is named by its node in the graph.
     pub captures: Vec<CapturedTensor>,
     /// The input of the node that each of the function's results is the gradient of.
     pub inputs: Vec<usize>,
 }
 
-/// Leaves out those that capture a variable or give a composite tensor.
-pub fn find(objects: &Objects, graph: &GraphDef) -> Vec<CustomGradient> {
+/// Leaves out those that capture a table or an asset, or give a composite tensor.
+pub fn find(objects: &Objects, graph: &GraphDef, handles: &Handles) -> Vec<CustomGradient> {
+    let outermost = |node: &String| CapturedTensor { name: node.clone(), concrete_function: String::new() };
     let capture = |&id| match objects.kind(id)? {
         Object::CapturedTensor(tensor) => Some(tensor.clone()),
+        Object::Variable(_) => handles.get(&id).map(outermost),
+        Object::Constant(constant) => Some(outermost(&constant.operation)),
         _ => None,
     };
     let describe = |registered: &RegisteredGradient| {

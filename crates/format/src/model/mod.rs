@@ -139,7 +139,7 @@ impl ModelFile {
             init_op: entry_points::init_op(&meta),
             assets: entry_points::assets(&meta, folder).context(place)?,
             training_trace: training::find(&objects, &handles, &graph).context(place),
-            custom_gradients: gradients::find(&objects, &graph),
+            custom_gradients: gradients::find(&objects, &graph, &handles),
             variables,
             tables,
             source: None,

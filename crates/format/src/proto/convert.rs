@@ -12,6 +12,18 @@ use crate::strings::{read_lengths, split_strings};
 /// The most bytes that repeating a constant's last string may produce.
 const MAX_REPEATED_STRING_BYTES: usize = 1 << 31;
 
+/// The dtype that holds values of this `DataType` in a graph. For a quantized type it is the plain integer.
+pub fn carried_dtype(number: i32) -> Result<DType> {
+    match number {
+        11 => Ok(DType::I8),
+        12 => Ok(DType::U8),
+        13 => Ok(DType::I32),
+        15 => Ok(DType::I16),
+        16 => Ok(DType::U16),
+        _ => DType::from_number(number),
+    }
+}
+
 impl NodeDef {
     /// The value of an attribute, if the file sets it.
     pub fn attr_value(&self, name: &str) -> Option<&Value> {
@@ -46,7 +58,7 @@ impl TensorShapeProto {
 impl TensorProto {
     /// The value. A list of elements that is too short repeats its last one, and an empty one means zeros.
     pub fn to_tensor(&self) -> Result<Tensor> {
-        let dtype = DType::from_number(self.dtype)?;
+        let dtype = carried_dtype(self.dtype)?;
         let shape = self.tensor_shape.as_ref().map_or(Ok(Shape::scalar()), TensorShapeProto::to_shape)?;
         match dtype {
             DType::Resource | DType::Variant => bail!(Unimplemented, "{dtype} constants are not supported"),

@@ -16,6 +16,7 @@ mod text;
 mod topology;
 
 pub use bundle::*;
+pub use convert::carried_dtype;
 pub use example::*;
 pub use graph::*;
 pub use objects::*;

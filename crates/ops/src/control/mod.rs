@@ -7,6 +7,7 @@
 mod arrays;
 mod branches;
 mod calls;
+pub(crate) mod captures;
 mod custom_gradients;
 pub(crate) mod frames;
 mod lists;

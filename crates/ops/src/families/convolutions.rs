@@ -1,8 +1,11 @@
 //! Convolutions and their gradient ops. A transposed convolution is the gradient with respect to the input.
 
-use ringstep_ir::{Conv, ConvPass};
+use ringstep_ir::{Conv, ConvPass, Expr};
 use ringstep_tensor::{Result, Shape, ensure};
 
+use super::common::{alike, expect_rank, widened};
+use super::padding::{margins, mirrored};
+use super::resize::{bilinear, resized};
 use super::window::Format;
 use crate::Lowering;
 use crate::registry::Registry;
@@ -61,6 +64,36 @@ pub(super) fn declare(ops: &mut Registry) {
          data_format: string = 'NHWC', dilations: list(int) = [1, 1, 1, 1]}",
         |cx| filter_gradient(cx, 2, Depthwise),
     );
+    ops.op(
+        "Conv(input: T, filter: T) -> (output: T) {T: type, strides: list(int), padding: string, \
+         explicit_paddings: list(int) = [], data_format: string = 'CHANNELS_LAST', dilations: list(int) = [], \
+         batch_dims: int = 1, groups: int = 1}",
+        any_rank,
+    );
+    alike!(ops, "(input: T, filter: T, out_backprop: T) -> (output: T) {T: type, strides: list(int), \
+         use_cudnn_on_gpu: bool = true, padding: string, explicit_paddings: list(int) = [], \
+         data_format: string = 'NHWC', dilations: list(int) = [1, 1, 1, 1]}", {
+        Conv2DBackpropInputV2 => |cx| input_gradient(cx, 2, Grouped),
+        Conv2DBackpropFilterV2 => |cx| filter_gradient(cx, 2, Grouped),
+    });
+    alike!(ops, "(input: T, filter: T, out_backprop: T) -> (output: T) {T: type, strides: list(int), \
+         padding: string, dilations: list(int) = [1, 1, 1, 1, 1]}", {
+        Conv3DBackpropInput => |cx| input_gradient(cx, 3, Grouped),
+        Conv3DBackpropFilter => |cx| filter_gradient(cx, 3, Grouped),
+    });
+    ops.op(
+        "FusedPadConv2D(input: T, paddings: int32, filter: T) -> (output: T) {T: type, mode: string, \
+         strides: list(int), padding: string}",
+        |cx| cx.input(0).and_then(|images| after_mirroring(cx, images)),
+    );
+    ops.op(
+        "FusedResizeAndPadConv2D(input: T, size: int32, paddings: int32, filter: T) -> (output: T) {T: type, \
+         resize_align_corners: bool = false, mode: string, strides: list(int), padding: string}",
+        |cx| {
+            let (images, size) = (cx.input(0)?, cx.shape_input(1)?);
+            after_mirroring(cx, resized(cx, widened(images), &size, bilinear)?.cast(images.dtype()))
+        },
+    );
 }
 
 /// What the last two axes of a filter are.
@@ -87,16 +120,46 @@ fn filter_shape(conv: &Conv) -> Result<Shape> {
     conv.shapes().map(|[_, filter, _]| filter)
 }
 
+fn convolve<'b>(cx: &Lowering, format: Format, kind: Filter, x: Expr<'b>, filter: Expr<'b>) -> Result<Expr<'b>> {
+    let conv = describe(cx, format, kind, ConvPass::Forward, x.shape(), &filter.shape())?;
+    x.conv(filter.reshape(filter_shape(&conv)?)?, conv)
+}
+
 fn forward(cx: &mut Lowering, spatial: usize, kind: Filter) -> Result<()> {
     let format = Format::new(cx, spatial)?;
     let (x, filter) = (format.input(cx, 0)?, cx.input(1)?);
-    let conv = describe(cx, format, kind, ConvPass::Forward, x.shape(), &filter.shape())?;
-    format.output(cx, x.conv(filter.reshape(filter_shape(&conv)?)?, conv)?)
+    format.output(cx, convolve(cx, format, kind, x, filter)?)
+}
+
+/// The filter tells how many axes are spatial, and those before them are one batch.
+fn any_rank(cx: &mut Lowering) -> Result<()> {
+    let ([x, filter], batch_rank) = (cx.inputs()?, cx.attr::<usize>("batch_dims")?);
+    let fits = (3..=5).contains(&filter.rank()) && x.rank() + 1 == batch_rank + filter.rank();
+    ensure!(fits, "a filter of shape {} does not fit {} with batch_dims = {batch_rank}", filter.shape(), x.shape());
+    let (format, shape) = (Format::new(cx, filter.rank() - 2)?, x.shape());
+    let (batch, image) = shape.split_at(batch_rank);
+    let images = x.reshape([&[batch.iter().product()], image].concat())?.move_axis(format.channels, format.rank - 1)?;
+    let y = convolve(cx, format, Filter::Grouped, images, filter)?.move_axis(format.rank - 1, format.channels)?;
+    cx.output(y.reshape([batch, &y.shape()[1..]].concat())?)
+}
+
+/// The op's last inputs are the margins and the filter.
+fn after_mirroring<'b>(cx: &mut Lowering<'_, 'b>, images: Expr<'b>) -> Result<()> {
+    expect_rank(images, 4, "the images")?;
+    let (margins, filter) = (margins(cx, cx.input_count() - 2, 4)?, cx.input(cx.input_count() - 1)?);
+    ensure!([margins[0], margins[3]] == [[0, 0]; 2], "only the height and the width can be padded");
+    cx.output(convolve(cx, Format::new(cx, 2)?, Filter::Grouped, mirrored(cx, images, &margins)?, filter)?)
+}
+
+/// The shape that an input gives: by its value if the op calls it sizes, or else by its own shape.
+fn given_shape(cx: &mut Lowering, index: usize) -> Result<Shape> {
+    let holds_sizes = cx.instruction.op().is_some_and(|op| op.signature().inputs[index].name.ends_with("sizes"));
+    if holds_sizes { cx.shape_input(index) } else { Ok(cx.input(index)?.shape()) }
 }
 
 fn input_gradient(cx: &mut Lowering, spatial: usize, kind: Filter) -> Result<()> {
     let format = Format::new(cx, spatial)?;
-    let (sizes, filter, dy) = (cx.shape_input(0)?, cx.input(1)?, format.input(cx, 2)?);
+    let (sizes, filter, dy) = (given_shape(cx, 0)?, cx.input(1)?, format.input(cx, 2)?);
     let input = match sizes.rank() == spatial {
         true => [&[dy.size(0)?], &sizes[..], &[filter.size(spatial)?]].concat(),
         false => format.arrange(&sizes, "input_sizes")?,
@@ -109,7 +172,7 @@ fn input_gradient(cx: &mut Lowering, spatial: usize, kind: Filter) -> Result<()>
 
 fn filter_gradient(cx: &mut Lowering, spatial: usize, kind: Filter) -> Result<()> {
     let format = Format::new(cx, spatial)?;
-    let (x, filter, dy) = (format.input(cx, 0)?, cx.shape_input(1)?, format.input(cx, 2)?);
+    let (x, filter, dy) = (format.input(cx, 0)?, given_shape(cx, 1)?, format.input(cx, 2)?);
     let conv = describe(cx, format, kind, ConvPass::FilterGrad, x.shape(), &filter)?;
     cx.output(x.conv(dy, conv)?.reshape(filter)?)
 }

@@ -3,8 +3,8 @@
 use ringstep_ir::{BinaryOp, Expr, Type};
 use ringstep_tensor::{DType, Result, Shape, ensure};
 
-use super::common::{alike, as_indices, is_below, sizes_tensor};
-use super::gather::ROWS;
+use super::common::{alike, along, as_indices, expect_rank, is_below, sizes_tensor};
+use super::gather::{ROWS, combined};
 use crate::Lowering;
 use crate::registry::Registry;
 
@@ -50,6 +50,24 @@ pub(super) fn declare(ops: &mut Registry) {
         ResourceScatterNdMax => |cx| into_variable(cx, Some(Max)),
         ResourceScatterNdMin => |cx| into_variable(cx, Some(Min)),
     });
+    ops.op(
+        "ScatterNdUpdate(ref: ref T, indices: Tindices, updates: T) -> (output_ref: ref T) {T: type, Tindices: type, \
+         use_locking: bool = true, bad_indices_policy: string = ''}",
+        |cx| into_variable(cx, None),
+    );
+    alike!(ops, "(ref: ref T, indices: Tindices, updates: T) -> (output_ref: ref T) {T: type, Tindices: type, \
+         use_locking: bool = false, bad_indices_policy: string = ''}", {
+        ScatterNdAdd => |cx| into_variable(cx, Some(Add)),
+        ScatterNdSub => |cx| into_variable(cx, Some(Sub)),
+        ScatterNdMax => |cx| into_variable(cx, Some(Max)),
+        ScatterNdMin => |cx| into_variable(cx, Some(Min)),
+    });
+    ops.op(
+        "ScatterNdNonAliasingAdd(input: T, indices: Tindices, updates: T) -> (output: T) {T: type, Tindices: type, \
+         bad_indices_policy: string = ''}",
+        |cx| into_tensor(cx, Some(Add)),
+    );
+    ops.op("UnravelIndex(indices: Tidx, dims: Tidx) -> (output: Tidx) {Tidx: type = int32}", unravel);
 }
 
 /// The table with its addressed axes merged into one, and the row of it for each index vector.
@@ -88,12 +106,7 @@ fn scatter<'b>(
 ) -> Result<Expr<'b>> {
     // A vector of indices is read as a column of them.
     let [table, rows] = as_rows(cx, base, if vectors.rank() == 1 { vectors.expand_dims(1)? } else { vectors })?;
-    let (updates, op) = match op {
-        Some(BinaryOp::Sub) => (-updates, Some(BinaryOp::Add)),
-        Some(BinaryOp::Add) if base.dtype() == DType::Bool => (updates, Some(BinaryOp::Or)),
-        _ => (updates, op),
-    };
-    table.scatter(rows, updates, ROWS, op)?.reshape(base.shape())
+    combined(cx, [table, rows, updates], op)?.reshape(base.shape())
 }
 
 fn into_tensor(cx: &mut Lowering, op: Option<BinaryOp>) -> Result<()> {
@@ -103,5 +116,17 @@ fn into_tensor(cx: &mut Lowering, op: Option<BinaryOp>) -> Result<()> {
 
 fn into_variable(cx: &mut Lowering, op: Option<BinaryOp>) -> Result<()> {
     let (base, vectors, updates) = (cx.read(0, cx.attr("T")?)?, cx.input(1)?, cx.input(2)?);
-    cx.write(0, scatter(cx, base, vectors, updates, op)?)
+    cx.store(scatter(cx, base, vectors, updates, op)?)
+}
+
+fn unravel(cx: &mut Lowering) -> Result<()> {
+    let ([indices, sizes], shape) = (cx.inputs()?, cx.shape_input(1)?);
+    expect_rank(sizes, 1, "dims")?;
+    ensure!(indices.rank() <= 1 && indices.count() > 0, "cannot unravel indices of shape {}", indices.shape());
+    let per_axis =
+        |sizes: &[usize]| along(cx.builder().constant(sizes_tensor(sizes, indices.dtype())?), 0, indices.rank() + 1);
+    cx.check(indices.less(shape.count() as f64), indices, format_args!("the index {{}} is outside the shape {shape}"))?;
+    let coordinates = indices / per_axis(&shape.strides())? % per_axis(&shape)?;
+    cx.check(indices.greater_equal(0.0), indices, "an index cannot be {}")?;
+    cx.output(coordinates)
 }

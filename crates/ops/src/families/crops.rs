@@ -14,7 +14,7 @@ pub(super) fn declare(ops: &mut Registry) {
          method: string = 'bilinear', extrapolation_value: float = 0.0}",
         |cx| {
             let ([images, boxes, owners], size) = (cx.inputs()?, cx.shape_input(3)?);
-            cx.output(crop(cx, images.cast(DType::F32), boxes, owners, &size)?)
+            cx.output(crop(cx, images, boxes, owners, &size)?)
         },
     );
     ops.op(
@@ -32,7 +32,7 @@ pub(super) fn declare(ops: &mut Registry) {
         |cx| {
             let [dy, images, boxes, owners] = cx.inputs()?;
             let boxes = boxes.watched();
-            let crops = crop(cx, images.cast(DType::F32), boxes, owners, &size_of(dy)?)?;
+            let crops = crop(cx, images, boxes, owners, &size_of(dy)?)?;
             expect_same_shape(crops, dy)?;
             cx.output(gradients(&[(crops, dy)], &[boxes])?[0].unwrap_or(cx.builder().zeros(&boxes.ty())?))
         },
@@ -56,7 +56,8 @@ fn crop<'b>(
     let fits = (boxes.shape()[..] == [count, 4] && owners.rank() == 1) || boxes.count() + count == 0;
     ensure!(fits, "boxes of shape {} do not fit box_ind of shape {}", boxes.shape(), owners.shape());
     cx.check(boxes.is_finite(), boxes, "a box has the coordinate {}")?;
-    let owners = cx.checked_indices(owners, shape[0], "image index")?.cast(DType::I64).reshape([count, 1, 1])?;
+    let index = if i32::try_from(shape[..3].iter().product::<usize>()).is_ok() { DType::I32 } else { DType::I64 };
+    let owners = cx.checked_indices(owners, shape[0], "image index")?.cast(index).reshape([count, 1, 1])?;
 
     // Where each new row, or column, of each box lies in its image.
     let positions = |axis: usize| -> Result<Expr<'b>> {
@@ -73,8 +74,9 @@ fn crop<'b>(
     let is_inside = |at: Expr<'b>, axis: usize| at.greater_equal(0.0) & at.less_equal(shape[axis] as f64 - 1.0);
     let table = images.reshape([shape[0] * shape[1] * shape[2], shape[3]])?;
     let pixels = |y: Expr<'b>, x: Expr<'b>| {
-        let whole = |at: Expr<'b>, axis: usize| at.when(is_inside(at, axis), 0.0).cast(DType::I64);
-        table.gather((owners * shape[1] as f64 + whole(y, 1)) * shape[2] as f64 + whole(x, 2), ROWS)
+        let whole = |at: Expr<'b>, axis: usize| at.when(is_inside(at, axis), 0.0).cast(index);
+        let at = (owners * shape[1] as f64 + whole(y, 1)) * shape[2] as f64 + whole(x, 2);
+        table.gather(at, ROWS).map(|pixels| pixels.cast(DType::F32))
     };
     let between = |at: Expr<'b>, sample: &dyn Fn(Expr<'b>) -> Result<Expr<'b>>| -> Result<Expr<'b>> {
         let (low, high) = (sample(at.floor())?, sample(at.unary(UnaryOp::Ceil))?);

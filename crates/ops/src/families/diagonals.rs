@@ -1,6 +1,6 @@
 //! Bands and diagonals of matrices.
 
-use ringstep_ir::{Expr, Span};
+use ringstep_ir::{Expr, Indexing, Span};
 use ringstep_tensor::{DType, Result, Shape, bail, ensure};
 
 use super::common::expect_rank;
@@ -12,27 +12,42 @@ pub(super) fn declare(ops: &mut Registry) {
         "MatrixBandPart(input: T, num_lower: Tindex, num_upper: Tindex) -> (band: T) {T: type, Tindex: type = int64}",
         band,
     );
+    ops.op("MatrixDiag(diagonal: T) -> (output: T) {T: type}", from_diagonals);
+    ops.op(
+        "MatrixDiagV2(diagonal: T, k: int32, num_rows: int32, num_cols: int32, padding_value: T) -> (output: T) \
+         {T: type}",
+        from_diagonals,
+    );
     ops.op(
         "MatrixDiagV3(diagonal: T, k: int32, num_rows: int32, num_cols: int32, padding_value: T) -> (output: T) \
          {T: type, align: string = 'RIGHT_LEFT'}",
-        from_diagonal,
+        from_diagonals,
     );
+    ops.op("MatrixDiagPart(input: T) -> (diagonal: T) {T: type}", to_diagonals);
+    ops.op("MatrixDiagPartV2(input: T, k: int32, padding_value: T) -> (diagonal: T) {T: type}", to_diagonals);
     ops.op(
         "MatrixDiagPartV3(input: T, k: int32, padding_value: T) -> (diagonal: T) {T: type, \
          align: string = 'RIGHT_LEFT'}",
-        |cx| {
-            let (x, offset) = (cx.input(0)?, one_offset(cx, 1)?);
-            cx.output(take_diagonal(x, offset)?)
-        },
+        to_diagonals,
     );
+    ops.op("MatrixSetDiag(input: T, diagonal: T) -> (output: T) {T: type}", set_diagonals);
+    ops.op("MatrixSetDiagV2(input: T, diagonal: T, k: int32) -> (output: T) {T: type}", set_diagonals);
     ops.op(
         "MatrixSetDiagV3(input: T, diagonal: T, k: int32) -> (output: T) {T: type, align: string = 'RIGHT_LEFT'}",
-        |cx| {
-            let ([x, diagonal], offset) = (cx.inputs()?, one_offset(cx, 2)?);
-            let placed = place_diagonal(diagonal, &x.shape(), offset, x.literal(0.0))?;
-            cx.output(placed.when(offsets(x)?.equal(offset as f64), x))
-        },
+        set_diagonals,
     );
+    ops.op("Diag(diagonal: T) -> (output: T) {T: type}", |cx| {
+        let [x] = cx.inputs()?;
+        x.last_axis()?;
+        let matrix = place_diagonal(x.reshape([x.count()])?, &[x.count(); 2].into(), 0, x.literal(0.0))?;
+        cx.output(matrix.reshape(x.shape().repeat(2))?)
+    });
+    ops.op("DiagPart(input: T) -> (diagonal: T) {T: type}", |cx| {
+        let [x] = cx.inputs()?;
+        let half = Shape::from(&x.shape()[..x.rank() / 2]);
+        ensure!(half.repeat(2) == x.shape()[..], "the halves of the shape {} differ", x.shape());
+        cx.output(take_diagonal(x.reshape([half.count(); 2])?, 0)?.reshape(half)?)
+    });
 }
 
 fn matrix_sizes(shape: &Shape) -> Result<(&[usize], usize, usize)> {
@@ -62,15 +77,6 @@ fn band(cx: &mut Lowering) -> Result<()> {
     cx.output(x.when(inside, 0.0))
 }
 
-/// The input `k`, which may name one diagonal or a band of them.
-fn one_offset(cx: &mut Lowering, index: usize) -> Result<i64> {
-    match cx.ints(index)?[..] {
-        [offset] => Ok(offset),
-        [low, high] if low == high => Ok(low),
-        ref band => bail!(Unimplemented, "k = {band:?} is not supported: it must name one diagonal"),
-    }
-}
-
 /// The shape with each matrix as a vector, and where the diagonal at this offset lies in such a vector.
 fn flattened(shape: &Shape, offset: i64) -> Result<(Shape, Span)> {
     shape.check()?;
@@ -96,17 +102,100 @@ pub(super) fn place_diagonal<'b>(diagonal: Expr<'b>, shape: &Shape, offset: i64,
     diagonal.pad(spans, flat, fill)?.reshape(shape)
 }
 
-fn from_diagonal(cx: &mut Lowering) -> Result<()> {
-    let (diagonal, fill, offset) = (cx.input(0)?, cx.input(4)?, one_offset(cx, 1)?);
-    let last = diagonal.last_axis()?;
-    let len = diagonal.size(last)? as i64;
-    let least = [len - offset.min(0), len + offset.max(0)];
-    let sizes = match [cx.int(2)?, cx.int(3)?] {
-        [-1, -1] => [len + offset.abs(); 2],
+/// Neighbouring diagonals, stored as rows from the highest down. Those that are short are padded on one side.
+struct Band {
+    low: i64,
+    high: i64,
+    /// Whether those above, and those below, the main diagonal are padded at their start.
+    right_aligned: [bool; 2],
+}
+
+impl Band {
+    /// Reads the input `k`. An op without it means the main diagonal.
+    fn of(cx: &mut Lowering, index: usize) -> Result<Self> {
+        let (low, high) = match if index < cx.input_count() { cx.ints(index)? } else { vec![0] }[..] {
+            [offset] => (offset, offset),
+            [low, high] if low <= high => (low, high),
+            ref k => bail!(InvalidArgument, "k = {k:?} must be one diagonal, or the lowest and the highest"),
+        };
+        let right_aligned = match &cx.attr_or("align", String::from("LEFT_LEFT"))?[..] {
+            "LEFT_LEFT" => [false, false],
+            "LEFT_RIGHT" => [false, true],
+            "RIGHT_LEFT" => [true, false],
+            "RIGHT_RIGHT" => [true, true],
+            other => bail!(Unimplemented, "align = '{other}' is not supported"),
+        };
+        Ok(Self { low, high, right_aligned })
+    }
+
+    /// How the band of matrices of this shape is stored.
+    fn stored_shape(&self, matrices: &Shape) -> Result<Shape> {
+        flattened(matrices, self.low)?;
+        flattened(matrices, self.high)?;
+        let longest = flattened(matrices, 0.clamp(self.low, self.high))?.1.len;
+        let count = (self.low < self.high).then_some((self.high - self.low + 1) as usize);
+        Ok(matrix_sizes(matrices)?.0.iter().copied().chain(count).chain([longest]).collect())
+    }
+
+    /// For each stored element, where it lies in a flattened matrix; -1 for padding.
+    fn places<'b>(&self, like: Expr<'b>, matrices: &Shape) -> Result<Expr<'b>> {
+        let ((_, rows, columns), stored) = (matrix_sizes(matrices)?, self.stored_shape(matrices)?);
+        let (_, count, longest) = matrix_sizes(&stored)?;
+        let offset = self.high as f64 - like.builder().iota(DType::I64, count)?.expand_dims(1)?;
+        let (row, column) = ((-offset).max(0.0), offset.max(0.0));
+        let len = (rows as f64 - row).min(columns as f64 - column);
+        let [above, below] = self.right_aligned.map(|is_right| (longest as f64 - len) * f64::from(is_right));
+        let step = like.builder().iota(DType::I64, longest)? - above.when(offset.greater(0.0), below);
+        Ok(((row + step) * columns as f64 + column + step).when(step.greater_equal(0.0) & step.less(len), -1.0))
+    }
+
+    /// `base`, or matrices full of it if it is a scalar, with these diagonals.
+    fn place<'b>(&self, diagonals: Expr<'b>, matrices: &Shape, base: Expr<'b>) -> Result<Expr<'b>> {
+        let fits = diagonals.shape() == self.stored_shape(matrices)?;
+        ensure!(fits, "diagonals of shape {} do not fit matrices of shape {matrices}", diagonals.shape());
+        if self.low == self.high && base.rank() == 0 {
+            return place_diagonal(diagonals, matrices, self.low, base);
+        }
+        let flat = base.broadcast_to(matrices)?.reshape(flattened(matrices, 0)?.0)?;
+        let places = match flattened(matrices, self.low)?.1 {
+            _ if self.low < self.high => self.places(base, matrices)?,
+            Span { start, len, step } => base.builder().iota(DType::I64, len)? * step as f64 + start as f64,
+        };
+        flat.scatter(places, diagonals, Indexing { axis: flat.rank() - 1, batch: 0 }, None)?.reshape(matrices)
+    }
+}
+
+fn padding_value<'b>(cx: &mut Lowering<'_, 'b>, index: usize) -> Result<Expr<'b>> {
+    let fill = if index < cx.input_count() { cx.input(index)? } else { super::padding::zero(cx.input(0)?)? };
+    expect_rank(fill, 0, "padding_value").map(|()| fill)
+}
+
+fn to_diagonals(cx: &mut Lowering) -> Result<()> {
+    let (x, band, fill) = (cx.input(0)?, Band::of(cx, 1)?, padding_value(cx, 2)?);
+    if band.low == band.high {
+        return cx.output(take_diagonal(x, band.low)?);
+    }
+    let (places, flat) = (band.places(x, &x.shape())?, x.reshape(flattened(&x.shape(), 0)?.0)?);
+    cx.output(flat.gather(places, Indexing { axis: flat.rank() - 1, batch: 0 })?.unless(places.less(0.0), fill))
+}
+
+fn set_diagonals(cx: &mut Lowering) -> Result<()> {
+    let ([x, diagonals], band) = (cx.inputs()?, Band::of(cx, 2)?);
+    cx.output(band.place(diagonals, &x.shape(), x)?)
+}
+
+fn from_diagonals(cx: &mut Lowering) -> Result<()> {
+    let (diagonals, band, fill) = (cx.input(0)?, Band::of(cx, 1)?, padding_value(cx, 4)?);
+    let last = diagonals.last_axis()?;
+    let len = diagonals.size(last)? as i64;
+    let least = [len - band.high.min(0), len + band.low.max(0)];
+    let sizes = match if cx.input_count() > 1 { [cx.int(2)?, cx.int(3)?] } else { [-1, -1] } {
+        [-1, -1] => [least[0].max(least[1]); 2],
         [-1, columns] => [least[0], columns],
         [rows, -1] => [rows, least[1]],
         given => given,
     };
-    let shape = [&diagonal.shape()[..last], &Shape::from_sizes(&sizes)?[..]].concat();
-    cx.output(place_diagonal(diagonal, &shape.into(), offset, fill)?)
+    let batch = last.saturating_sub(usize::from(band.low < band.high));
+    let shape = [&diagonals.shape()[..batch], &Shape::from_sizes(&sizes)?[..]].concat();
+    cx.output(band.place(diagonals, &shape.into(), fill)?)
 }

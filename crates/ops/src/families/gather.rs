@@ -11,7 +11,7 @@ use crate::registry::Registry;
 pub(super) const ROWS: Indexing = Indexing { axis: 0, batch: 0 };
 
 pub(super) fn declare(ops: &mut Registry) {
-    use BinaryOp::{Add, Max, Min, Mul};
+    use BinaryOp::{Add, Div, Max, Min, Mul, Sub};
     ops.op(
         "Gather(params: Tparams, indices: Tindices) -> (output: Tparams) {validate_indices: bool = true, \
          Tparams: type, Tindices: type}",
@@ -44,14 +44,37 @@ pub(super) fn declare(ops: &mut Registry) {
         UnsortedSegmentMin => |cx| unsorted_segments(cx, Min),
     });
     alike!(ops, "(resource: resource, indices: Tindices, updates: dtype) {dtype: type, Tindices: type}", {
-        ResourceScatterUpdate => |cx| update_rows(cx, |_, table, at, rows| table.scatter(at, rows, ROWS, None)),
-        ResourceScatterAdd => |cx| update_rows(cx, |_, table, at, rows| table.scatter(at, rows, ROWS, Some(Add))),
-        ResourceScatterSub => |cx| update_rows(cx, |_, table, at, rows| table.scatter(at, -rows, ROWS, Some(Add))),
-        ResourceScatterMul => |cx| update_rows(cx, |_, table, at, rows| table.scatter(at, rows, ROWS, Some(Mul))),
-        ResourceScatterMax => |cx| update_rows(cx, |_, table, at, rows| table.scatter(at, rows, ROWS, Some(Max))),
-        ResourceScatterMin => |cx| update_rows(cx, |_, table, at, rows| table.scatter(at, rows, ROWS, Some(Min))),
-        ResourceScatterDiv => |cx| update_rows(cx, divide_rows),
+        ResourceScatterUpdate => |cx| update_rows(cx, None),
+        ResourceScatterAdd => |cx| update_rows(cx, Some(Add)),
+        ResourceScatterSub => |cx| update_rows(cx, Some(Sub)),
+        ResourceScatterMul => |cx| update_rows(cx, Some(Mul)),
+        ResourceScatterDiv => |cx| update_rows(cx, Some(Div)),
+        ResourceScatterMax => |cx| update_rows(cx, Some(Max)),
+        ResourceScatterMin => |cx| update_rows(cx, Some(Min)),
     });
+    ops.op(
+        "ScatterUpdate(ref: ref T, indices: Tindices, updates: T) -> (output_ref: ref T) {T: type, Tindices: type, \
+         use_locking: bool = true}",
+        |cx| update_rows(cx, None),
+    );
+    alike!(ops, "(ref: ref T, indices: Tindices, updates: T) -> (output_ref: ref T) {T: type, Tindices: type, \
+         use_locking: bool = false}", {
+        ScatterAdd => |cx| update_rows(cx, Some(Add)),
+        ScatterSub => |cx| update_rows(cx, Some(Sub)),
+        ScatterMul => |cx| update_rows(cx, Some(Mul)),
+        ScatterDiv => |cx| update_rows(cx, Some(Div)),
+        ScatterMax => |cx| update_rows(cx, Some(Max)),
+        ScatterMin => |cx| update_rows(cx, Some(Min)),
+    });
+    alike!(ops, "(x: T, i: int32, v: T) -> (y: T) {T: type}", {
+        InplaceUpdate => |cx| update_wrapped(cx, None),
+        InplaceAdd => |cx| update_wrapped(cx, Some(Add)),
+        InplaceSub => |cx| update_wrapped(cx, Some(Sub)),
+    });
+    ops.op(
+        "HistogramFixedWidth(values: T, value_range: T, nbins: int32) -> (out: dtype) {T: type, dtype: type = int32}",
+        histogram,
+    );
     ops.op(
         "DenseBincount(input: Tidx, size: Tidx, weights: T) -> (output: T) {Tidx: type, T: type, \
          binary_output: bool = false}",
@@ -90,7 +113,7 @@ pub(super) fn empty_fold(like: Expr<'_>, op: BinaryOp) -> Result<Expr<'_>> {
 }
 
 /// The value of a segment that has no elements: that of an empty fold, but finite.
-fn empty_segment(like: Expr<'_>, op: BinaryOp) -> Result<Expr<'_>> {
+pub(super) fn empty_segment(like: Expr<'_>, op: BinaryOp) -> Result<Expr<'_>> {
     let identity = empty_fold(like, op)?;
     let largest = match like.dtype() {
         DType::F16 => 65504.0,
@@ -129,21 +152,38 @@ fn stitch(cx: &mut Lowering) -> Result<()> {
     cx.output(base.scatter(cx.builder().constant(positions), rows, ROWS, None)?)
 }
 
-/// Changes the rows of a variable by a function of its value, the indices and the updates.
-fn update_rows<'b>(
-    cx: &mut Lowering<'_, 'b>,
-    change: impl Fn(&Lowering<'_, 'b>, Expr<'b>, Expr<'b>, Expr<'b>) -> Result<Expr<'b>>,
-) -> Result<()> {
-    let (table, indices, updates) = (cx.read(0, cx.attr("dtype")?)?, cx.input(1)?, cx.input(2)?);
+/// The table with `rows` combined into, or with `None` replacing, the rows at these indices.
+pub(super) fn combined<'b>(
+    cx: &Lowering<'_, 'b>,
+    [table, indices, rows]: [Expr<'b>; 3],
+    op: Option<BinaryOp>,
+) -> Result<Expr<'b>> {
+    match op {
+        Some(BinaryOp::Sub) => table.scatter(indices, -rows, ROWS, Some(BinaryOp::Add)),
+        Some(BinaryOp::Add) if table.dtype() == DType::Bool => table.scatter(indices, rows, ROWS, Some(BinaryOp::Or)),
+        Some(BinaryOp::Div) => {
+            let ones = table.literal(1.0).broadcast_to(table.shape())?;
+            Ok(table / ones.scatter(indices, divisor(cx, rows)?, ROWS, Some(BinaryOp::Mul))?)
+        }
+        _ => table.scatter(indices, rows, ROWS, op),
+    }
+}
+
+fn update_rows(cx: &mut Lowering, op: Option<BinaryOp>) -> Result<()> {
+    let (indices, updates) = (cx.input(1)?, cx.input(2)?);
+    let table = cx.read(0, updates.dtype())?;
     let indices = cx.checked_indices(indices, table.size(0)?, "index")?;
     let rows =
         if updates.rank() == 0 { updates.broadcast_to(ROWS.rows(&table.ty(), &indices.ty())?)? } else { updates };
-    cx.write(0, change(cx, table, indices, rows)?)
+    cx.store(combined(cx, [table, indices, rows], op)?)
 }
 
-fn divide_rows<'b>(cx: &Lowering<'_, 'b>, table: Expr<'b>, at: Expr<'b>, rows: Expr<'b>) -> Result<Expr<'b>> {
-    let ones = table.literal(1.0).broadcast_to(table.shape())?;
-    Ok(table / ones.scatter(at, divisor(cx, rows)?, ROWS, Some(BinaryOp::Mul))?)
+/// Indices beyond either end wrap around.
+fn update_wrapped(cx: &mut Lowering, op: Option<BinaryOp>) -> Result<()> {
+    let [table, indices, rows] = cx.inputs()?;
+    expect_rank(indices, 1, "the indices")?;
+    let count = table.size(0)? as f64;
+    cx.output(combined(cx, [table, (indices.cast(DType::I64) % count + count) % count, rows], op)?)
 }
 
 fn one_hot(cx: &mut Lowering) -> Result<()> {
@@ -181,4 +221,18 @@ fn count_values(cx: &mut Lowering) -> Result<()> {
     let (amounts, op) = if cx.attr("binary_output")? { (ones, None) } else { (weights, Some(BinaryOp::Add)) };
     let bins = cx.builder().zeros(&Type::new(ones.dtype(), [&values.shape()[..batch], &[size]].concat()))?;
     cx.output(bins.scatter(values, amounts, Indexing { axis: batch, batch }, op)?)
+}
+
+/// Values beyond the range count in the first or the last bin.
+fn histogram(cx: &mut Lowering) -> Result<()> {
+    let ([values, range], bins) = (cx.inputs()?.map(|x| x.cast(DType::F64)), cx.int(2)?);
+    ensure!(bins > 0, "nbins cannot be {bins}");
+    ensure!(range.shape()[..] == [2], "value_range must have the shape [2], not {}", range.shape());
+    let (low, high, values) =
+        (range.slice_axis(0, 0..1)?, range.slice_axis(0, 1..2)?, values.reshape([values.count()])?);
+    cx.check(low.less(high), high, "value_range must rise, but it ends at {}")?;
+    cx.check(values.equal(values), values, "cannot count the value {}")?;
+    let places = ((values.max(low) - low) / ((high - low) / bins as f64)).min(bins as f64 - 1.0).cast(DType::I32);
+    let counts = cx.builder().zeros(&Type::new(cx.attr("dtype")?, [bins as usize]))?;
+    cx.output(counts.scatter(places, counts.literal(1.0).broadcast_to(places.shape())?, ROWS, Some(BinaryOp::Add))?)
 }

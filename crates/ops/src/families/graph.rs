@@ -3,6 +3,7 @@
 use ringstep_ir::{BinaryOp, Marker};
 use ringstep_tensor::{DType, Result, Tensor, bail, ensure};
 
+use super::common::alike;
 use crate::registry::Registry;
 use crate::{Kernel, Lowering};
 
@@ -24,10 +25,18 @@ pub(super) fn declare(ops: &mut Registry) {
     ops.op("PreventGradient(input: T) -> (output: T) {T: type, message: string = ''}", |cx| {
         marked(cx, 0, Marker::Refuse(format!("its gradient is disabled: {}", cx.attr::<String>("message")?).into()))
     });
-    ops.op("CheckNumerics(tensor: T) -> (output: T) {T: type, message: string}", |cx| {
-        let [x] = cx.inputs()?;
-        cx.check(x.is_finite(), x, format_args!("{}: the tensor holds {{}}", cx.attr::<String>("message")?))?;
-        cx.output(x)
+    alike!(ops, "(tensor: T) -> (output: T) {T: type, message: string}", {
+        CheckNumerics | CheckNumericsV2 => |cx| {
+            let [x] = cx.inputs()?;
+            cx.check(x.is_finite(), x, format_args!("{}: the tensor holds {{}}", cx.attr::<String>("message")?))?;
+            cx.output(x)
+        },
+    });
+    ops.declare("GuaranteeConst(input: T) -> (output: T) {T: type}", Forwarding(identity));
+    ops.declare("DeepCopy(x: T) -> (y: T) {T: type}", Forwarding(identity));
+    ops.op("DeviceIndex() -> (index: int32) {device_names: list(string)}", |cx| {
+        let kinds: Vec<String> = cx.attr("device_names")?;
+        cx.output_constant((kinds.iter().position(|kind| kind == "CPU").unwrap_or(kinds.len()) as i32).into())
     });
     ops.declare("Assert(condition: bool, data: T) {T: list(type), summarize: int = 3}", Forwarding(assert));
 }
@@ -45,7 +54,7 @@ fn pass(cx: &mut Lowering, index: usize, dtype: DType) -> Result<()> {
     cx.output(value)
 }
 
-fn identity(cx: &mut Lowering) -> Result<()> {
+pub(super) fn identity(cx: &mut Lowering) -> Result<()> {
     pass(cx, 0, cx.attr("T")?)
 }
 
@@ -63,8 +72,7 @@ fn identity_n(cx: &mut Lowering) -> Result<()> {
                 cx,
                 index,
                 Marker::Refuse(
-                    "its tf.custom_gradient was not saved, or uses a variable or a tensor from outside its function"
-                        .into(),
+                    "its tf.custom_gradient was not saved, or uses a tensor that is out of reach here".into(),
                 ),
             )?;
         } else {

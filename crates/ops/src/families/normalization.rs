@@ -1,9 +1,9 @@
-//! Fused batch normalization and its gradient ops.
+//! Batch normalization and local response normalization, with their gradient ops.
 
-use ringstep_ir::{Expr, Type};
+use ringstep_ir::{Expr, Pool, PoolPass, Span, Type, Window};
 use ringstep_tensor::{Dims, Result, ensure};
 
-use super::common::{along, expect_same_shape, widened};
+use super::common::{along, expect_rank, expect_same_shape, widened};
 use crate::Lowering;
 use crate::registry::Registry;
 
@@ -48,6 +48,39 @@ pub(super) fn declare(ops: &mut Registry) {
          reserve_space_5: U) {T: type, U: type, epsilon: float = 1e-04, data_format: string = 'NHWC', \
          is_training: bool = true}",
         gradient,
+    );
+    ops.op(
+        "BatchNormWithGlobalNormalization(t: T, m: T, v: T, beta: T, gamma: T) -> (result: T) {T: type, \
+         variance_epsilon: float, scale_after_normalization: bool}",
+        |cx| {
+            let (x, channels, [mean, precision, scale]) = global_statistics(cx, 4)?;
+            let offset = channels.input(cx, 3)?;
+            cx.output((x - mean) * (precision * scale) + offset)
+        },
+    );
+    ops.op(
+        "BatchNormWithGlobalNormalizationGrad(t: T, m: T, v: T, gamma: T, backprop: T) -> (dx: T, dm: T, dv: T, \
+         db: T, dg: T) {T: type, variance_epsilon: float, scale_after_normalization: bool}",
+        global_gradient,
+    );
+    ops.op(
+        "LRN(input: T) -> (output: T) {depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, \
+         beta: float = 0.5, T: type = float32}",
+        |cx| {
+            let x = widened(cx.input(0)?);
+            cx.output((x * damping(cx, local_energy(cx, x)?)?).cast(cx.attr("T")?))
+        },
+    );
+    ops.op(
+        "LRNGrad(input_grads: T, input_image: T, output_image: T) -> (output: T) {depth_radius: int = 5, \
+         bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5, T: type = float32}",
+        |cx| {
+            let [dy, x, y] = cx.inputs()?.map(widened);
+            expect_same_shape(dy, x).and(expect_same_shape(y, x))?;
+            let (energy, slope) = (local_energy(cx, x)?, 2.0 * cx.attr::<f64>("alpha")? * cx.attr::<f64>("beta")?);
+            let dx = dy * damping(cx, energy)? - x * slope * across_channels(cx, dy * y / energy)?;
+            cx.output(dx.cast(cx.attr("T")?))
+        },
     );
 }
 
@@ -114,4 +147,59 @@ fn gradient(cx: &mut Lowering) -> Result<()> {
     cx.output(dx.cast(cx.attr("T")?))?;
     channels.output(cx, &[(dy * normalized).sum(axes)?, dy.sum(axes)?])?;
     cx.output_all([cx.builder().zeros(&Type::new(scale.dtype(), [0]))?; 2])
+}
+
+/// The images and their channels, with each channel's mean, inverse deviation and scale.
+fn global_statistics<'b>(cx: &mut Lowering<'_, 'b>, scale_index: usize) -> Result<(Expr<'b>, Channels, [Expr<'b>; 3])> {
+    let x = cx.input(0)?;
+    expect_rank(x, 4, "the images")?;
+    let channels = Channels::of(cx, x)?;
+    let (mean, variance, scale) = (channels.input(cx, 1)?, channels.input(cx, 2)?, channels.input(cx, scale_index)?);
+    let scale = if cx.attr("scale_after_normalization")? { scale } else { scale.literal(1.0) };
+    Ok((x, channels, [mean, (variance + cx.attr::<f64>("variance_epsilon")?).rsqrt(), scale]))
+}
+
+fn global_gradient(cx: &mut Lowering) -> Result<()> {
+    let ((x, channels, [mean, precision, scale]), dy) = (global_statistics(cx, 3)?, cx.input(4)?);
+    expect_same_shape(dy, x)?;
+    let (total, moment) = (dy.sum(&channels.others)?, (dy * (x - mean)).sum(&channels.others)?);
+    let (factor, is_scaled) = (precision * scale, cx.attr::<bool>("scale_after_normalization")?);
+    cx.output(dy * factor)?;
+    let by_scale = moment * precision * f64::from(is_scaled);
+    channels.output(cx, &[-total * factor, moment * factor * precision.square() * -0.5, total, by_scale])
+}
+
+/// The sum over each channel's neighbours within `depth_radius`.
+fn across_channels<'b>(cx: &Lowering, x: Expr<'b>) -> Result<Expr<'b>> {
+    /// Up to this radius, shifted views that fuse are faster than a pooling.
+    const FUSED_RADIUS: usize = 8;
+    let [pixels, channels, _] = x.shape().around(3);
+    let radius = cx.attr::<usize>("depth_radius")?.min(channels.saturating_sub(1));
+    if radius > FUSED_RADIUS {
+        let (size, unit) = ([2 * radius + 1][..].into(), Dims::from_slice(&[1]));
+        let window = Window { size, strides: unit.clone(), dilations: unit, padding: vec![[radius; 2]] };
+        let pool = Pool { pass: PoolPass::Sum, window, input: [1, channels, pixels].into() };
+        let columns = x.reshape([1, pixels, channels])?.matrix_transpose()?;
+        return columns.pool(None, pool)?.matrix_transpose()?.reshape(x.shape());
+    }
+    let mut spans = Span::whole(&x.shape());
+    spans[3].start = radius;
+    let padded = x.pad(spans, x.shape().with(3, channels + 2 * radius), x.literal(0.0))?;
+    let shifted = |by: usize| padded.slice_axis(3, by..by + channels);
+    (1..=2 * radius).try_fold(shifted(0)?, |sum, by| Ok(sum + shifted(by)?))
+}
+
+fn local_energy<'b>(cx: &Lowering, x: Expr<'b>) -> Result<Expr<'b>> {
+    expect_rank(x, 4, "the images")?;
+    Ok(across_channels(cx, x.square())? * cx.attr::<f64>("alpha")? + cx.attr::<f64>("bias")?)
+}
+
+/// The energy to the power of `-beta`. Roots are far cheaper than the general power.
+fn damping<'b>(cx: &Lowering, energy: Expr<'b>) -> Result<Expr<'b>> {
+    Ok(match cx.attr::<f64>("beta")? {
+        0.5 => energy.rsqrt(),
+        0.75 => energy.rsqrt() * energy.rsqrt().sqrt(),
+        1.0 => 1.0 / energy,
+        beta => (energy.log() * -beta).exp(),
+    })
 }

@@ -32,10 +32,19 @@ pub(super) fn declare(ops: &mut Registry) {
          Tblock_shape: type = int32, Tcrops: type = int32}",
         batch_to_space,
     );
+    ops.op(
+        "SpaceToBatch(input: T, paddings: Tpaddings) -> (output: T) {T: type, Tpaddings: type = int32, \
+         block_size: int}",
+        space_to_batch,
+    );
+    ops.op(
+        "BatchToSpace(input: T, crops: Tidx) -> (output: T) {T: type, block_size: int, Tidx: type = int32}",
+        batch_to_space,
+    );
 }
 
 /// An input that gives an amount before and after each of so many axes.
-fn margins(cx: &mut Lowering, index: usize, axes: usize) -> Result<Vec<[usize; 2]>> {
+pub(super) fn margins(cx: &mut Lowering, index: usize, axes: usize) -> Result<Vec<[usize; 2]>> {
     let shape = cx.input(index)?.shape();
     ensure!(shape[..] == [axes, 2], "input {index} must have the shape [{axes}, 2], not {shape}");
     cx.ints(index)?.chunks(2).map(|pair| Ok([natural(pair[0], "a margin")?, natural(pair[1], "a margin")?])).collect()
@@ -61,7 +70,7 @@ fn within_margins(shape: &Shape, first: usize, margins: &[[usize; 2]]) -> Result
     Ok(spans)
 }
 
-fn zero(like: Expr<'_>) -> Result<Expr<'_>> {
+pub(super) fn zero(like: Expr<'_>) -> Result<Expr<'_>> {
     like.builder().zeros(&Type::new(like.dtype(), []))
 }
 
@@ -71,7 +80,7 @@ fn pad(cx: &mut Lowering) -> Result<()> {
     cx.output(with_margins(x, 0, &margins, fill)?)
 }
 
-fn mirrored<'b>(cx: &Lowering, mut x: Expr<'b>, margins: &[[usize; 2]]) -> Result<Expr<'b>> {
+pub(super) fn mirrored<'b>(cx: &Lowering, mut x: Expr<'b>, margins: &[[usize; 2]]) -> Result<Expr<'b>> {
     let edge = cx.choice("mode", &[("REFLECT", 1), ("SYMMETRIC", 0)])?;
     for (axis, &[before, after]) in margins.iter().enumerate().filter(|(_, margin)| **margin != [0, 0]) {
         let size = x.size(axis)?;
@@ -122,10 +131,15 @@ fn space_to_depth(cx: &mut Lowering) -> Result<()> {
 
 /// The size of a block along each axis after the batch, and those axes' margins.
 fn batch_blocks(cx: &mut Lowering, x: Expr) -> Result<(Shape, Vec<[usize; 2]>)> {
-    expect_rank(cx.input(1)?, 1, "block_shape")?;
-    let block = cx.shape_input(1)?;
+    let block = if cx.input_count() == 2 {
+        let side = image_blocks(cx)?.3;
+        [side, side].into()
+    } else {
+        expect_rank(cx.input(1)?, 1, "block_shape")?;
+        cx.shape_input(1)?
+    };
     ensure!(block.count() > 0 && block.rank() < x.rank(), "blocks of {block} do not fit the shape {}", x.shape());
-    let margins = margins(cx, 2, block.rank())?;
+    let margins = margins(cx, cx.input_count() - 1, block.rank())?;
     Ok((block, margins))
 }
 

@@ -1,6 +1,6 @@
 //! Max and average pooling, and their gradient ops.
 
-use ringstep_ir::{Expr, Pool, PoolPass};
+use ringstep_ir::{BinaryOp, Expr, Pool, PoolPass};
 use ringstep_tensor::{DType, Result, Shape, ensure};
 
 use super::common::{along, widened};
@@ -66,14 +66,34 @@ pub(super) fn declare(ops: &mut Registry) {
          padding: string, data_format: string = 'NDHWC', T: type}",
         |cx| average_gradient(cx, 3),
     );
+    ops.op(
+        "MaxPoolGradGradV2(orig_input: T, orig_output: T, grad: T, ksize: int32, strides: int32) -> (output: T) \
+         {padding: string, data_format: string = 'NHWC', T: type}",
+        |cx| max_gradient(cx, 2, MaxPick),
+    );
+    ops.op(
+        "MaxPool3DGradGrad(orig_input: T, orig_output: T, grad: T) -> (output: T) {ksize: list(int), \
+         strides: list(int), padding: string, data_format: string = 'NDHWC', T: type}",
+        |cx| max_gradient(cx, 3, MaxPick),
+    );
 }
 
 /// The window's sizes and strides are attributes, or else the two inputs after the op's `tensors`.
-fn describe(cx: &mut Lowering, format: Format, tensors: usize, pass: PoolPass, input: Shape) -> Result<Pool> {
-    let (size, strides): (Vec<i64>, Vec<i64>) = match cx.input_count() > tensors {
-        true => (cx.ints(tensors)?, cx.ints(tensors + 1)?),
-        false => (cx.attr("ksize")?, cx.attr("strides")?),
-    };
+fn steps(cx: &mut Lowering, tensors: usize) -> Result<[Vec<i64>; 2]> {
+    Ok(match cx.input_count() > tensors {
+        true => [cx.ints(tensors)?, cx.ints(tensors + 1)?],
+        false => [cx.attr("ksize")?, cx.attr("strides")?],
+    })
+}
+
+pub(super) fn describe(
+    cx: &mut Lowering,
+    format: Format,
+    tensors: usize,
+    pass: PoolPass,
+    input: Shape,
+) -> Result<Pool> {
+    let [size, strides] = steps(cx, tensors)?;
     let window = format.window(cx, &input, format.steps(&size, "ksize")?, &strides)?;
     let covered = window.padding.iter().zip(&window.size).all(|(padding, size)| padding.iter().all(|side| side < size));
     ensure!(covered, "the padding must be smaller than the window");
@@ -83,6 +103,14 @@ fn describe(cx: &mut Lowering, format: Format, tensors: usize, pass: PoolPass, i
 fn max(cx: &mut Lowering, spatial: usize) -> Result<()> {
     let format = Format::new(cx, spatial)?;
     let x = format.input(cx, 0)?;
+    let [size, strides] = steps(cx, 1)?;
+    if let [1, 1, 1, depth @ (2..)] = format.arrange(&size, "ksize")?[..] {
+        let (shape, depth) = (x.shape(), depth as usize);
+        let divides = size == strides && shape[3].is_multiple_of(depth);
+        ensure!(divides, "windows of {depth} channels must have that stride, and divide {} channels", shape[3]);
+        let groups = x.reshape([shape[0], shape[1], shape[2], shape[3] / depth, depth])?;
+        return format.output(cx, groups.reduce(BinaryOp::Max, &[4])?.squeeze(&[4])?);
+    }
     let pool = describe(cx, format, 1, PoolPass::Max, x.shape())?;
     format.output(cx, x.pool(None, pool)?)
 }

@@ -7,13 +7,19 @@ use super::common::{along, expect_rank, pull_back};
 use crate::Lowering;
 use crate::registry::Registry;
 
+/// With fewer channels than fill a vector, a row's weights are written out for each, so that it is one contiguous run.
+const SHORT_PIXEL: usize = 16;
+const LONG_ROW: usize = 1 << 16;
+
 pub(super) fn declare(ops: &mut Registry) {
     ops.op(
         "ResizeBilinear(images: T, size: int32) -> (resized_images: float32) {T: type, \
          align_corners: bool = false, half_pixel_centers: bool = false}",
         |cx| {
-            let (images, size) = (cx.input(0)?.cast(DType::F32), cx.shape_input(1)?);
-            cx.output(resized(cx, images, &size, bilinear)?)
+            let (images, size) = (cx.input(0)?, cx.shape_input(1)?);
+            // Integers become floats after they are picked, which is less work when an image shrinks.
+            let images = if images.dtype().is_float() { images.cast(DType::F32) } else { images };
+            cx.output(resized(cx, images, &size, bilinear)?.cast(DType::F32))
         },
     );
     ops.op(
@@ -54,7 +60,8 @@ pub(super) enum Alignment {
 }
 
 pub(super) fn alignment(cx: &Lowering) -> Result<Alignment> {
-    Ok(match (cx.attr("align_corners")?, cx.attr_or("half_pixel_centers", false)?) {
+    let corners = cx.attr_or("align_corners", false)? || cx.attr_or("resize_align_corners", false)?;
+    Ok(match (corners, cx.attr_or("half_pixel_centers", false)?) {
         (true, true) => bail!(InvalidArgument, "align_corners and half_pixel_centers exclude each other"),
         (true, _) => Alignment::Corners,
         (_, true) => Alignment::Edges,
@@ -71,12 +78,14 @@ pub(super) fn source_pixels_each(from: usize, to: usize, alignment: Alignment) -
 /// Resamples one axis, given each new pixel's position in the source. With `Edges`, pixel 0 has its centre at 0.5.
 type Method = for<'b> fn(Expr<'b>, usize, Expr<'b>, Alignment) -> Result<Expr<'b>>;
 
-fn resized<'b>(cx: &Lowering, mut images: Expr<'b>, size: &Shape, method: Method) -> Result<Expr<'b>> {
+pub(super) fn resized<'b>(cx: &Lowering, mut images: Expr<'b>, size: &Shape, method: Method) -> Result<Expr<'b>> {
     expect_rank(images, 4, "the images")?;
     let shape = images.shape();
     ensure!(size.rank() == 2 && size.count() > 0 && shape[1] * shape[2] > 0, "cannot resize {shape} to {size}");
     let alignment = alignment(cx)?;
-    for axis in [2, 1].into_iter().filter(|&axis| shape[axis] != size[axis - 1]) {
+    // Picking columns costs more than picking rows, so it is done where there are fewer rows.
+    let order = if size[0] < shape[1] { [1, 2] } else { [2, 1] };
+    for axis in order.into_iter().filter(|&axis| shape[axis] != size[axis - 1]) {
         let (from, to) = (shape[axis], size[axis - 1]);
         let (scale, edges) = (source_pixels_each(from, to, alignment), alignment == Alignment::Edges);
         let positions = (images.builder().iota(DType::F32, to)? + if edges { 0.5 } else { 0.0 }) * f64::from(scale);
@@ -101,8 +110,20 @@ fn nearest<'b>(images: Expr<'b>, axis: usize, positions: Expr<'b>, alignment: Al
     pixels(images, axis, (positions.cast(DType::F64) + rounding).floor())
 }
 
-fn bilinear<'b>(images: Expr<'b>, axis: usize, positions: Expr<'b>, alignment: Alignment) -> Result<Expr<'b>> {
+pub(super) fn bilinear<'b>(
+    images: Expr<'b>,
+    axis: usize,
+    positions: Expr<'b>,
+    alignment: Alignment,
+) -> Result<Expr<'b>> {
     let positions = positions - if alignment == Alignment::Edges { 0.5 } else { 0.0 };
-    let (low, high) = (pixels(images, axis, positions.floor())?, pixels(images, axis, positions.unary(UnaryOp::Ceil))?);
-    Ok(low + (high - low) * along(positions - positions.floor(), axis, 4)?)
+    let dtype = if images.dtype().is_float() { images.dtype() } else { DType::F32 };
+    let low = pixels(images, axis, positions.floor())?.cast(dtype);
+    let high = pixels(images, axis, positions.unary(UnaryOp::Ceil))?.cast(dtype);
+    let mut shares = along((positions - positions.floor()).cast(dtype), axis, 4)?;
+    if axis == 2 && low.size(3)? < SHORT_PIXEL && low.size(2)? < LONG_ROW {
+        let row = shares.broadcast_to(low.shape().with(0, 1).with(1, 1))?;
+        shares = row.known()?.map_or(row, |row| images.builder().constant(row));
+    }
+    Ok(low + (high - low) * shares)
 }

@@ -1,10 +1,11 @@
 //! Ops that look for elements. Where their results' shapes depend on what they find, they run on the host.
 
-use ringstep_tensor::{Bool, DType, Result, Tensor, ensure};
+use ringstep_ir::{Expr, Indexing};
+use ringstep_tensor::{Bool, DType, Result, Tensor, bail, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::common::sizes_tensor;
-use super::gather::{ROWS, picked};
+use super::common::{alike, axis_in, expect_rank, sizes_tensor};
+use super::gather::picked;
 use crate::registry::Registry;
 use crate::{Kernel, Lowering};
 
@@ -21,6 +22,19 @@ pub(super) fn declare(ops: &mut Registry) {
     );
     ops.declare("ListDiff(x: T, y: T) -> (out: T, idx: out_idx) {T: type, out_idx: type = int32}", Host(difference));
     ops.op("Bucketize(input: T) -> (output: int32) {T: type, boundaries: list(float)}", bucketize);
+    ops.declare(
+        "UniqueV2(x: T, axis: Taxis) -> (y: T, idx: out_idx) {T: type, Taxis: type = int64, out_idx: type = int32}",
+        Host(|cx| unique(cx).map(drop)),
+    );
+    ops.declare(
+        "UniqueWithCountsV2(x: T, axis: Taxis) -> (y: T, idx: out_idx, count: out_idx) {T: type, \
+         Taxis: type = int64, out_idx: type = int32}",
+        Host(unique_with_counts),
+    );
+    alike!(ops, "(sorted_inputs: T, values: T) -> (output: out_type) {T: type, out_type: type = int32}", {
+        LowerBound => |cx| search_sorted(cx, |x, boundary| !boundary.less(x)),
+        UpperBound => |cx| search_sorted(cx, Expr::less),
+    });
 }
 
 fn coordinates(cx: &mut Lowering) -> Result<()> {
@@ -52,12 +66,21 @@ fn with_keys<T>(vector: &Tensor, visit: impl FnOnce(Vec<Option<&[u8]>>) -> T) ->
     })
 }
 
-/// Outputs the distinct elements and each element's place among them, and returns how often each occurs.
+/// Outputs the distinct slices along an axis and each slice's place among them, and returns how often each occurs.
 fn unique(cx: &mut Lowering) -> Result<Vec<usize>> {
+    let x = cx.input(0)?;
+    let axis = match if cx.input_count() > 1 { cx.ints(1)? } else { Vec::new() }[..] {
+        [] => expect_rank(x, 1, "the vector").map(|()| 0)?,
+        [axis] => axis_in(axis, x.rank())?,
+        ref axes => bail!(InvalidArgument, "expected one axis but got {axes:?}"),
+    };
+    let (slices, count) = (x.move_axis(axis, 0)?, x.size(axis)?);
     let (mut firsts, mut places, mut counts) = (Vec::new(), Vec::new(), Vec::new());
-    with_keys(&cx.known(0)?, |keys| {
-        let mut seen = FxHashMap::default();
-        for (at, key) in keys.into_iter().enumerate() {
+    ensure!(i32::try_from(count).is_ok(), "{count} slices are too many to compare");
+    with_keys(&cx.tracer.value_of(slices.reshape([x.count()])?)?, |keys| {
+        let (mut seen, width) = (FxHashMap::default(), keys.len() / count.max(1));
+        for at in 0..count {
+            let key = Some(&keys[at * width..][..width]).filter(|key| !key.contains(&None));
             let place = key.map_or(firsts.len(), |key| *seen.entry(key).or_insert(firsts.len()));
             if place == firsts.len() {
                 firsts.push(at);
@@ -67,8 +90,7 @@ fn unique(cx: &mut Lowering) -> Result<Vec<usize>> {
             places.push(place);
         }
     })?;
-    let distinct = picked(cx.input(0)?, &firsts)?;
-    cx.output(distinct)?;
+    cx.output(picked(slices, &firsts)?.move_axis(0, axis)?)?;
     cx.output_constant(sizes_tensor(&places, cx.attr("out_idx")?)?)?;
     Ok(counts)
 }
@@ -91,17 +113,33 @@ fn difference(cx: &mut Lowering) -> Result<()> {
     cx.output_constant(sizes_tensor(&kept, cx.attr("out_idx")?)?)
 }
 
-/// A binary search, of all elements in step.
+/// Whether a value belongs before a boundary.
+type Precedes<'b> = fn(Expr<'b>, Expr<'b>) -> Expr<'b>;
+
+/// How many of the boundaries along the last axis each value has passed: a binary search, of all values in step.
+fn passed<'b>(x: Expr<'b>, boundaries: Expr<'b>, precedes: Precedes<'b>) -> Result<Expr<'b>> {
+    let axis = boundaries.last_axis()?;
+    let count = boundaries.size(axis)?;
+    ensure!(count < 1 << 30, "{count} boundaries are too many");
+    let mut passed = x.builder().constant(0i32).broadcast_to(x.shape())?;
+    for bit in (0..usize::BITS - count.leading_zeros()).rev() {
+        let further = passed + f64::from(1u32 << bit);
+        let boundary = boundaries.gather(further - 1.0, Indexing { axis, batch: axis })?;
+        passed = passed.when(further.greater(count as f64) | precedes(x, boundary), further);
+    }
+    Ok(passed)
+}
+
 fn bucketize(cx: &mut Lowering) -> Result<()> {
     let (x, boundaries) = (cx.input(0)?, cx.attr::<Vec<f32>>("boundaries")?);
     ensure!(boundaries.is_sorted(), "the boundaries must be sorted");
     let x = if x.dtype() == DType::F64 { x } else { x.cast(DType::F32) };
-    let table = cx.builder().constant(Tensor::vector(&boundaries)).cast(x.dtype());
-    let mut passed = cx.builder().constant(0i32).broadcast_to(x.shape())?;
-    for bit in (0..usize::BITS - boundaries.len().leading_zeros()).rev() {
-        let further = passed + f64::from(1u32 << bit);
-        let stays = further.greater(boundaries.len() as f64) | x.less(table.gather(further - 1.0, ROWS)?);
-        passed = passed.when(stays, further);
-    }
-    cx.output(passed)
+    cx.output(passed(x, cx.builder().constant(Tensor::vector(&boundaries)).cast(x.dtype()), Expr::less)?)
+}
+
+fn search_sorted<'b>(cx: &mut Lowering<'_, 'b>, precedes: Precedes<'b>) -> Result<()> {
+    let [sorted, values] = cx.inputs()?;
+    let fits = sorted.rank() == 2 && values.rank() == 2 && sorted.size(0)? == values.size(0)?;
+    ensure!(fits, "expected matrices with the same rows but got {} and {}", sorted.shape(), values.shape());
+    cx.output(passed(values, sorted, precedes)?.cast(cx.attr("out_type")?))
 }

@@ -1,8 +1,9 @@
 //! Ops that tell or change a tensor's shape, and those that make a tensor of a given shape.
 
+use ringstep_ir::{Expr, Type};
 use ringstep_tensor::{DType, Dims, PartialShape, Result, Shape, ensure, error};
 
-use super::common::{axis_in, distinct_axes, expect_rank, formulas, natural, sizes_tensor};
+use super::common::{axis_in, distinct_axes, expect_rank, formulas, natural, pull_back, sizes_tensor};
 use crate::registry::Registry;
 use crate::{Kernel, Lowering};
 
@@ -38,7 +39,10 @@ pub(super) fn declare(ops: &mut Registry) {
         cx.output_constant(sizes_tensor(&shape, cx.attr("T")?)?)
     });
     ops.op("BroadcastGradientArgs(s0: T, s1: T) -> (r0: T, r1: T) {T: type = int32}", broadcast_gradient_args);
-    ops.op("Tile(input: T, multiples: Tmultiples) -> (output: T) {T: type, Tmultiples: type = int32}", tile);
+    ops.op("Tile(input: T, multiples: Tmultiples) -> (output: T) {T: type, Tmultiples: type = int32}", |cx| {
+        let (x, multiples) = (cx.input(0)?, cx.shape_input(1)?);
+        cx.output(tiled(x, &multiples)?)
+    });
     ops.op("Fill(dims: index_type, value: T) -> (output: T) {T: type, index_type: type = int32}", |cx| {
         let (shape, value) = (cx.shape_input(0)?, cx.input(1)?);
         ensure!(value.rank() <= 1 && value.count() == 1, "the value must be a scalar, not of shape {}", value.shape());
@@ -49,6 +53,16 @@ pub(super) fn declare(ops: &mut Registry) {
         OnesLike => x.literal(1.0).broadcast_to(x.shape())?,
     });
     ops.op("Range(start: Tidx, limit: Tidx, delta: Tidx) -> (output: Tidx) {Tidx: type = int32}", range);
+    ops.op("Empty(shape: int32) -> (output: dtype) {dtype: type, init: bool = false}", |cx| {
+        let ty = Type::new(cx.attr("dtype")?, cx.shape_input(0)?);
+        cx.output(cx.builder().zeros(&ty)?)
+    });
+    ops.op("TileGrad(input: T, multiples: int32) -> (output: T) {T: type}", |cx| {
+        let (dy, multiples) = (cx.input(0)?, cx.shape_input(1)?);
+        ensure!(multiples.count() > 0, "the multiples {multiples} must be positive");
+        let shape = dy.shape().iter().zip(multiples.iter()).map(|(size, multiple)| size / multiple).collect();
+        cx.output(pull_back(dy, shape, |x| tiled(x, &multiples))?)
+    });
 }
 
 fn shapes(cx: &mut Lowering) -> Result<()> {
@@ -123,8 +137,7 @@ fn broadcast_gradient_args(cx: &mut Lowering) -> Result<()> {
     Ok(())
 }
 
-fn tile(cx: &mut Lowering) -> Result<()> {
-    let (x, multiples) = (cx.input(0)?, cx.shape_input(1)?);
+fn tiled<'b>(x: Expr<'b>, multiples: &Shape) -> Result<Expr<'b>> {
     ensure!(multiples.rank() == x.rank(), "the multiples {multiples} do not fit the shape {}", x.shape());
     let (mut source, mut repeated, mut result) = (Shape::scalar(), Shape::scalar(), Shape::scalar());
     for (&size, &multiple) in x.shape().iter().zip(multiples.iter()) {
@@ -135,7 +148,7 @@ fn tile(cx: &mut Lowering) -> Result<()> {
         repeated.0.extend(if is_paired { vec![multiple, size] } else { vec![total] });
         result.0.push(total);
     }
-    cx.output(x.reshape(source)?.broadcast_to(repeated)?.reshape(result)?)
+    x.reshape(source)?.broadcast_to(repeated)?.reshape(result)
 }
 
 fn range(cx: &mut Lowering) -> Result<()> {

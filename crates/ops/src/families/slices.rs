@@ -1,9 +1,10 @@
 //! Ops that cut tensors apart and join them.
 
 use ringstep_ir::{BinaryOp, Expr, Indexing, Span};
-use ringstep_tensor::{Result, Shape, bail, ensure};
+use ringstep_tensor::{DType, PartialShape, Result, Shape, bail, ensure};
 
 use super::common::{axis_in, distinct_axes, natural, sizes_tensor};
+use super::padding::zero;
 use crate::Lowering;
 use crate::registry::Registry;
 
@@ -43,12 +44,30 @@ pub(super) fn declare(ops: &mut Registry) {
          {T: type, Index: type, begin_mask: int = 0, end_mask: int = 0, ellipsis_mask: int = 0, \
          new_axis_mask: int = 0, shrink_axis_mask: int = 0}",
         |cx| {
-            let (x, value) = (cx.input(0)?, cx.input(4)?);
-            let (shape, yes) = (x.shape(), cx.builder().constant(true));
-            let cut = Cut::new(cx, &shape)?;
-            cx.output(cut.place(value, &shape, value.literal(0.0))?.when(cut.place(yes, &shape, !yes)?, x))
+            let x = cx.input(0)?;
+            let updated = with_part(cx, x)?;
+            cx.output(updated)
         },
     );
+    ops.op(
+        "StridedSliceAssign(ref: ref T, begin: Index, end: Index, strides: Index, value: T) -> (output_ref: ref T) \
+         {T: type, Index: type, begin_mask: int = 0, end_mask: int = 0, ellipsis_mask: int = 0, \
+         new_axis_mask: int = 0, shrink_axis_mask: int = 0}",
+        assign_part,
+    );
+    ops.op(
+        "ResourceStridedSliceAssign(ref: resource, begin: Index, end: Index, strides: Index, value: T) {T: type, \
+         Index: type, begin_mask: int = 0, end_mask: int = 0, ellipsis_mask: int = 0, new_axis_mask: int = 0, \
+         shrink_axis_mask: int = 0}",
+        assign_part,
+    );
+    ops.op("ParallelConcat(values: N*T) -> (output: T) {N: int, T: type, shape: shape}", |cx| {
+        let (rows, shape) = (cx.input_list(0..cx.input_count())?, cx.attr::<PartialShape>("shape")?);
+        let joined = Expr::concat(&rows, 0)?;
+        let fits = joined.size(0)? == rows.len() && shape.admits(&joined.shape());
+        ensure!(fits, "{} rows that join to {} do not make the shape {shape}", rows.len(), joined.shape());
+        cx.output(joined)
+    });
     ops.op("ConcatV2(values: N*T, axis: Tidx) -> (output: T) {N: int, T: type, Tidx: type = int32}", |cx| {
         let count = cx.attr("N")?;
         concat(cx, 0..count, count)
@@ -88,6 +107,13 @@ pub(super) fn declare(ops: &mut Registry) {
         let x = cx.input(0)?;
         let axes = distinct_axes(&cx.ints(1)?, x.rank())?;
         cx.output(axes.into_iter().try_fold(x, Expr::reverse)?)
+    });
+    ops.op("Reverse(tensor: T, dims: bool) -> (output: T) {T: type}", |cx| {
+        let (x, reversed) = (cx.input(0)?, cx.known(1)?);
+        let fits = x.rank() == 0 || reversed.shape()[..] == [x.rank()];
+        ensure!(fits, "dims of shape {} do not fit the shape {}", reversed.shape(), x.shape());
+        let reversed = reversed.to_vec::<u8>()?;
+        cx.output((0..x.rank()).filter(|&axis| reversed[axis] != 0).try_fold(x, Expr::reverse)?)
     });
 }
 
@@ -172,6 +198,19 @@ impl<'b> Cut<'b> {
     }
 }
 
+/// `x` with input 4 at the op's cut.
+fn with_part<'b>(cx: &mut Lowering<'_, 'b>, x: Expr<'b>) -> Result<Expr<'b>> {
+    let (part, shape, yes) = (cx.input(4)?, x.shape(), cx.builder().constant(true));
+    let cut = Cut::new(cx, &shape)?;
+    Ok(cut.place(part, &shape, zero(part)?)?.when(cut.place(yes, &shape, !yes)?, x))
+}
+
+fn assign_part(cx: &mut Lowering) -> Result<()> {
+    let whole = cx.read(0, cx.attr("T")?)?;
+    let updated = with_part(cx, whole)?;
+    cx.store(updated)
+}
+
 /// The entries of a subscript's begin or end. Those that are single indices, by the mask `indexed`, may stay unknown.
 fn bounds(cx: &mut Lowering, input: usize, indexed: i64) -> Result<Vec<Option<i64>>> {
     let vector = cx.input(input)?;
@@ -179,7 +218,7 @@ fn bounds(cx: &mut Lowering, input: usize, indexed: i64) -> Result<Vec<Option<i6
     let entry = |at: usize| vector.slice_axis(0, at..at + 1)?.known()?.map(|known| known.item()).transpose();
     let entries = (0..vector.count().min(32)).map(entry).collect::<Result<Vec<_>>>()?;
     let is_enough = |(at, entry): (usize, &Option<i64>)| entry.is_some() || indexed >> at & 1 == 1;
-    if cx.input(0)?.dtype().is_plain() && entries.iter().enumerate().all(is_enough) {
+    if cx.attr::<DType>("T")?.is_plain() && entries.iter().enumerate().all(is_enough) {
         return Ok(entries);
     }
     Ok(cx.ints(input)?.into_iter().map(Some).collect())

@@ -1,8 +1,9 @@
 //! Resource variables.
 
-use ringstep_ir::{BinaryOp, Type};
+use ringstep_ir::{BinaryOp, Expr, Type};
 use ringstep_tensor::{Code, DType, Error, Result, Tensor, ensure};
 
+use super::common::expect_rank;
 use crate::registry::Registry;
 use crate::{Kernel, Lowering};
 
@@ -31,6 +32,7 @@ pub(super) fn declare(ops: &mut Registry) {
             existing(cx, Code::NotFound)?.map_or(vec![0], |ty| ty.shape.iter().map(|&size| size as i64).collect());
         cx.output_constant(Tensor::vector(&sizes).cast(cx.attr("out_type")?)?)
     });
+    ops.op("ResourceCountUpTo(resource: resource) -> (output: T) {limit: int, T: type}", count_up);
 }
 
 /// The type of the variable's value. Without one, a named variable does not exist, and an anonymous one is `None`.
@@ -69,4 +71,21 @@ pub(super) fn update(cx: &mut Lowering, op: BinaryOp) -> Result<()> {
     ensure!(held == Some(change.ty()), "cannot update the {} variable {name} by {}", described(), change.ty());
     let value = cx.read(0, change.dtype())?;
     cx.write(0, value.binary(op, change))
+}
+
+pub(super) fn count_up(cx: &mut Lowering) -> Result<()> {
+    let (count, limit) = (cx.read(0, cx.attr("T")?)?, cx.attr::<i64>("limit")?);
+    expect_rank(count, 0, "the counter")?;
+    let message = format!("{}: the counter has reached its limit of {limit}", cx.instruction.site.origin);
+    cx.builder().check(count.cast(DType::I64).less(cx.builder().constant(limit)), count, Code::OutOfRange, message)?;
+    cx.write(0, count + 1.0)?;
+    cx.output(count)
+}
+
+impl<'b> Lowering<'_, 'b> {
+    /// Gives the variable behind input 0 a new value. An op that takes a reference also returns it.
+    pub(super) fn store(&mut self, value: Expr<'b>) -> Result<()> {
+        self.write(0, value)?;
+        if self.instruction.outputs.is_empty() { Ok(()) } else { self.forward(0) }
+    }
 }

@@ -65,8 +65,9 @@ impl Format {
 
     /// The window over channels-last images of this shape, with the op's dilations and padding.
     pub fn window(self, cx: &Lowering, images: &Shape, size: Dims, strides: &[i64]) -> Result<Window> {
-        let dilations = Some(cx.attr_or("dilations", Vec::new())?).filter(|given| !given.is_empty());
-        let dilations = self.steps(&dilations.unwrap_or(vec![1; self.rank]), "dilations")?;
+        let name = if cx.attrs().find("rates").is_some() { "rates" } else { "dilations" };
+        let dilations = Some(cx.attr_or(name, Vec::new())?).filter(|given| !given.is_empty());
+        let dilations = self.steps(&dilations.unwrap_or(vec![1; self.rank]), name)?;
         let strides = self.steps(strides, "strides")?;
         let same = |axis: usize| {
             let reach = size[axis].saturating_sub(1).saturating_mul(dilations[axis]).saturating_add(1);

@@ -120,12 +120,13 @@ impl Model {
         file.own_folders().try_for_each(|folder| context.allow_path(folder, Access::Read))?;
         options.allowed_paths.iter().try_for_each(|allowed| context.allow_path(allowed, Access::Write))?;
         context.library().add_all(file.graph()).context(|| path.display())?;
-        context.library().add_custom_gradients(file.custom_gradients());
         let handles = file.variables().iter().map(|saved| Variable::handle_to(&saved.name, saved.value.clone()));
+        let handles: Vec<_> = handles.collect();
+        context.library().add_custom_gradients_of(&file, &handles);
         Ok(Self(Arc::new(Loaded {
             path: file.folder().unwrap_or(path).to_owned(),
             context,
-            handles: handles.collect(),
+            handles,
             names: RwLock::new(Names::read(&file).context(|| path.display())?.into()),
             started: OnceLock::new(),
             callables: Mutex::default(),

@@ -16,9 +16,10 @@ pub(super) fn run(scope: &Scope, name: &str, attrs: &Attrs, inputs: &[Tensor]) -
     let call = |function: Result<FunctionRef>, inputs| checked(call(scope, &function?, inputs)?, attrs);
     Some(match name.trim_start_matches("Stateful").trim_start_matches("Stateless") {
         "PartitionedCall" if attrs.find(RUN_ON).is_some() => part(scope, attrs, inputs),
-        "PartitionedCall" => call(attrs.get("f"), inputs),
+        "PartitionedCall" | "BatchFunction" => call(attrs.get("f"), inputs),
         "If" | "Case" => call(chosen_branch(attrs, &inputs[0]), &inputs[1..]),
         "While" => repeat(scope, attrs, inputs.to_vec()),
+        "For" => count_through(scope, attrs, inputs),
         "RemoteCall" => remote(scope, attrs, &inputs[0], &inputs[1..]),
         _ => return None,
     })
@@ -57,6 +58,26 @@ fn repeat(scope: &Scope, attrs: &Attrs, mut values: Vec<Tensor>) -> Result<Vec<T
         }
         Ok(values)
     })
+}
+
+/// The body takes the counter before the values.
+fn count_through(scope: &Scope, attrs: &Attrs, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    let (mut at, limit, step): (i64, i64, i64) = (inputs[0].item()?, inputs[1].item()?, inputs[2].item()?);
+    ensure!(
+        at == limit || (limit - at).signum() == step.signum(),
+        "For: steps of {step} do not lead from {at} to {limit}"
+    );
+    let (body, mut values) = (attrs.get("body")?, inputs[3..].to_vec());
+    while (limit - at) * step.signum() > 0 {
+        scope.check_cancellation()?;
+        values.insert(0, Tensor::scalar(at as i32));
+        (values, at) = (call(scope, &body, &values)?, at + step);
+    }
+    ensure!(
+        values.iter().map(Tensor::dtype).eq(attrs.get::<Vec<DType>>("T")?),
+        "a loop's body must give the dtypes that it takes"
+    );
+    Ok(values)
 }
 
 fn remote(scope: &Scope, attrs: &Attrs, target: &Tensor, arguments: &[Tensor]) -> Result<Vec<Tensor>> {

@@ -3,23 +3,28 @@
 mod arrays;
 mod calls;
 mod collectives;
+mod console;
 mod cross_replica;
 mod exchange;
 mod feeds;
 mod files;
 mod lists;
+mod mutexes;
 mod replicas;
 mod system;
 mod tables;
 mod variables;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::UNIX_EPOCH;
 
 use ringstep_ops::{Instruction, OpDef};
 use ringstep_tensor::{Context, Result, Tensor, bail, error};
 
 pub(crate) use self::collectives::{Collectives, serve as serve_collective};
+use self::console::Console;
 use self::feeds::Feeds;
+use self::mutexes::Mutexes;
 pub(crate) use self::replicas::Replica;
 pub(crate) use self::system::System;
 use self::tables::Tables;
@@ -34,11 +39,20 @@ pub(crate) struct Resources {
     variables: Variables,
     tables: Tables,
     feeds: Feeds,
+    console: Console,
+    mutexes: Mutexes,
 }
 
 impl Resources {
     pub fn new(index: usize) -> Self {
-        Self { index, variables: Variables::default(), tables: Tables::default(), feeds: Feeds::default() }
+        Self {
+            index,
+            variables: Variables::default(),
+            tables: Tables::default(),
+            feeds: Feeds::default(),
+            console: Console::default(),
+            mutexes: Mutexes::default(),
+        }
     }
 }
 
@@ -55,6 +69,15 @@ pub(crate) fn run(scope: &Scope, instruction: &Instruction, inputs: Vec<Tensor>)
         ("VarHandleOp", Some(own)) => Ok(vec![own.variables.handle(&device, own.index, attrs)?]),
         ("Variable" | "VariableV2", Some(own)) => Ok(vec![own.variables.reference(&device, own.index, instruction)?]),
         ("DestroyResourceOp", _) => variables::destroy(&inputs[0], attrs),
+        ("TemporaryVariable", Some(own)) => Ok(vec![variables::temporary(own.index, attrs)?]),
+        ("MutexV2", Some(own)) => Ok(vec![own.mutexes.handle(instruction)?]),
+        ("MutexLock", _) => Ok(vec![mutexes::acquire(scope, &inputs[0])?]),
+        ("ConsumeMutexLock", _) => mutexes::release(&inputs[0]),
+        ("Print", Some(own)) => {
+            own.console.print_tensors(instruction, variables::read_references(instruction, inputs)?)
+        }
+        ("PrintV2", _) => console::print_text(instruction, &variables::read_references(instruction, inputs)?[0]),
+        ("Timestamp", _) => Ok(vec![UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64().into()]),
         ("ConfigureDistributedTPU", _) => Ok(vec![scope.context.0.system.configure(attrs)?]),
         ("ShutdownDistributedTPU", _) => {
             scope.context.0.system.shut_down();

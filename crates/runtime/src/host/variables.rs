@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use ringstep_ops::{Attrs, Instruction, Variable};
-use ringstep_tensor::{DType, Result, Tensor, bail};
+use ringstep_tensor::{DType, PartialShape, Result, Tensor, bail};
 use rustc_hash::FxHashMap;
 
 use crate::Device;
@@ -57,6 +57,15 @@ pub(super) fn read_references(instruction: &Instruction, inputs: Vec<Tensor>) ->
         if input.dtype() == dtype { Ok(input) } else { Variable::of(&input)?.read() }
     };
     inputs.into_iter().zip(op.signature().input_dtypes(&instruction.attrs)?).map(read).collect()
+}
+
+/// A reference variable of zeros that lives as long as its handles.
+pub(super) fn temporary(device: usize, attrs: &Attrs) -> Result<Tensor> {
+    let (dtype, shape) = (attrs.get("dtype")?, attrs.get::<PartialShape>("shape")?);
+    let Some(shape) = shape.known() else { bail!(InvalidArgument, "the shape {shape} is not fully known") };
+    let variable = Variable::new(attrs.get::<String>("var_name")?, Some(dtype), device);
+    variable.replace(Some(Tensor::zeros(dtype, shape)?));
+    Ok(Tensor::resource(Arc::new(variable)))
 }
 
 pub(super) fn destroy(handle: &Tensor, attrs: &Attrs) -> Result<Vec<Tensor>> {
