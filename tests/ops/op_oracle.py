@@ -37,7 +37,7 @@ def _apply(case, tensor, variables):
         if isinstance(value, Assigned):
             return op_graphs.assigned(tensor(_array(value.value)), value.is_resource)
         if isinstance(value, Quantized):
-            return tf.constant(value.value.tolist(), f"q{value.value.dtype}")
+            return tf.constant(value.value.view(tf.as_dtype(f"q{value.value.dtype}").as_numpy_dtype))
         return next(handles) if isinstance(value, Variable) else tensor(_array(value))
 
     op = getattr(tf.raw_ops, case.op)

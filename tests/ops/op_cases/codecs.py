@@ -75,7 +75,9 @@ def jpegs():
     yield call("DecodeAndCropJpeg", JPEG, [1, 9, 8, 7], ratio=2, channels=1)
     yield call("DecodeAndCropJpeg", inks, [1, 9, 8, 7])
     yield from (call("DecodeJpeg", file, channels=3) for file in (PNG, GIF))
-    yield call("DecodeJpeg", cut(JPEG, -300), try_recover_truncated=True)
+    # What fills the missing rows is the decoder's choice.
+    recovered = call("DecodeJpeg", cut(JPEG, -300), try_recover_truncated=True)
+    yield recovered.but(then=lambda tf, image: [image[:8], tf.shape(image)])
     yield refused("JPEG", "DecodeJpeg", cut(JPEG, -300))
     yield refused("JPEG", "ExtractJpegShape", PNG)
     yield refused("4", "DecodeJpeg", JPEG, channels=4)

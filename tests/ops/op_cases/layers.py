@@ -35,12 +35,20 @@ def convolutions():
     margins = [[0, 0], [2, 1], [0, 3], [0, 0]]
     for mode, padding, dtype in itertools.product(("REFLECT", "SYMMETRIC"), ("VALID", "SAME"), (F, np.float64)):
         attrs = {"mode": mode, "strides": [1, 2, 1, 1], "padding": padding}
-        yield call("FusedPadConv2D", Constant(x.astype(dtype)), margins, weights.astype(dtype), **attrs)
+        yield call(
+            "FusedPadConv2D", Constant(x.astype(dtype)), Constant(np.int32(margins)), weights.astype(dtype), **attrs
+        )
     for corners in BOTH:
         yield call(
-            "FusedResizeAndPadConv2D", Constant(x), [9, 4], margins, weights, resize_align_corners=corners, **attrs
+            "FusedResizeAndPadConv2D",
+            Constant(x),
+            [9, 4],
+            Constant(np.int32(margins)),
+            weights,
+            resize_align_corners=corners,
+            **attrs,
         )
-    yield refused("padded", "FusedPadConv2D", Constant(x), [[1, 0], *margins[1:]], weights, **attrs)
+    yield refused("padded", "FusedPadConv2D", Constant(x), Constant(np.int32([[1, 0], *margins[1:]])), weights, **attrs)
 
     # TensorFlow's CPU kernels lack these dilations, which are the same as a filter with holes.
     def holed(kernel, *steps):
@@ -188,7 +196,7 @@ def ctc():
 
 def ranks():
     x = values(2, 3, 7).round()
-    yield from (call("TopK", x, k=k).but(equivalent=(call("TopKV2", x, k), list)) for k in (0, 3, 7))
+    yield from (call("TopK", x, k=k).but(graph_version=1, equivalent=(call("TopKV2", x, k), list)) for k in (0, 3, 7))
     scores = np.stack([*values(3, 5).round(), SPECIAL[:5]])
     yield from (call("InTopK", scores, np.array([0, 4, 7, 3], t), k=k) for k in (0, 2) for t in (np.int32, np.int64))
     yield from (call("NthElement", x, n, reverse=reverse) for n in (0, 2, 6) for reverse in BOTH)

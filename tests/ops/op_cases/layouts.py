@@ -75,7 +75,9 @@ def arrangements():
     )
     yield refused("-1", "Empty", [-1], dtype=F)
     tiles = values(2, 2, 3, 2, 2)
-    yield call("TileGrad", tiles.reshape(4, 6, 2), [2, 3, 1]).but(equivalent=(call("Sum", tiles, [0, 2]), list))
+    yield call("TileGrad", tiles.reshape(4, 6, 2), [2, 3, 1]).but(
+        graph_version=1, equivalent=(call("Sum", tiles, [0, 2]), list)
+    )
     yield call("ParallelConcat", tuple(Constant(row) for row in values(3, 1, 2)), shape=[3, 2]).but(graph_version=100)
 
 
