@@ -36,18 +36,21 @@ def convolutions():
     for mode, padding, dtype in itertools.product(("REFLECT", "SYMMETRIC"), ("VALID", "SAME"), (F, np.float64)):
         attrs = {"mode": mode, "strides": [1, 2, 1, 1], "padding": padding}
         yield call(
-            "FusedPadConv2D", Constant(x.astype(dtype)), Constant(np.int32(margins)), weights.astype(dtype), **attrs
+            "FusedPadConv2D", Constant(x[:1].astype(dtype)), Constant(np.int32(margins)), weights.astype(dtype), **attrs
         )
     for corners in BOTH:
         yield call(
             "FusedResizeAndPadConv2D",
-            Constant(x),
+            Constant(x[:1]),
             [9, 4],
             Constant(np.int32(margins)),
             weights,
             resize_align_corners=corners,
             **attrs,
         )
+    # TensorFlow's fused kernel differs from its own padding and convolution after the first image.
+    apart = call("Conv2D", np.pad(x, margins, "symmetric"), weights, **same), list
+    yield call("FusedPadConv2D", Constant(x), Constant(np.int32(margins)), weights, **attrs).but(equivalent=apart)
     yield refused("padded", "FusedPadConv2D", Constant(x), Constant(np.int32([[1, 0], *margins[1:]])), weights, **attrs)
 
     # TensorFlow's CPU kernels lack these dilations, which are the same as a filter with holes.
