@@ -1,28 +1,35 @@
-//! Feeds libFuzzer's bytes to the parser that `RINGSTEP_FUZZ` names. An error is a good outcome; a panic is not.
+//! Feeds libFuzzer's bytes to one parser. An error is a good outcome; a panic is not.
+//!
+//! `RINGSTEP_FUZZ` names a folder that `tests/fuzz_seeds.py` wrote. Its name is the target's.
 #![cfg_attr(fuzzing, no_main)]
 
+mod feeds;
 mod models;
 
+use std::io::Write;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use ringstep::Result;
+use ringstep_trust::{Secret, secure_as_client, secure_as_server};
 
-type Target = fn(&[u8]) -> Result<()>;
-
-const TARGETS: &[(&str, Target)] = &[
-    ("checkpoint", models::checkpoint),
-    ("saved-model", models::saved_model),
-    ("text-graph", models::text_graph),
-    ("graph", models::graph),
-];
+static TARGET: LazyLock<PathBuf> = LazyLock::new(|| std::env::var_os("RINGSTEP_FUZZ").expect("a target").into());
+static SCRATCH: LazyLock<PathBuf> = LazyLock::new(|| tempfile::tempdir().expect("a scratch folder").keep());
 
 fn feed(bytes: &[u8]) {
-    static CHOSEN: LazyLock<Target> = LazyLock::new(|| {
-        let name = std::env::var("RINGSTEP_FUZZ").unwrap_or_default();
-        TARGETS.iter().find(|target| target.0 == name).expect("RINGSTEP_FUZZ names a target").1
-    });
-    let _ = CHOSEN(bytes);
+    let name = TARGET.file_name().unwrap_or_default().to_string_lossy();
+    _ = match &*name {
+        "checkpoint" => models::checkpoint(bytes),
+        "saved-model" => models::saved_model(bytes),
+        "text-graph" => models::text_graph(bytes),
+        "graph" => models::graph(bytes),
+        "handshake" => handshake(bytes),
+        _ if name.starts_with("data.") => feeds::data_file(&name, bytes),
+        _ => feeds::string(bytes),
+    };
 }
 
 #[cfg(fuzzing)]
@@ -31,14 +38,24 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| feed(bytes));
 /// Without libFuzzer, it replays the files that it is given.
 #[cfg(not(fuzzing))]
 fn main() -> Result<()> {
-    std::env::args_os().skip(1).try_for_each(|path| Ok(feed(&std::fs::read(path)?)))
+    std::env::args_os().skip(1).try_for_each(|path| Ok(std::fs::read(path).map(|bytes| feed(&bytes))?))
 }
 
 /// Puts bytes where a reader that takes a path finds them.
 fn file(name: impl AsRef<Path>, bytes: &[u8]) -> Result<PathBuf> {
-    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| tempfile::tempdir().expect("a scratch folder").keep());
-    let path = FOLDER.join(name);
-    std::fs::create_dir_all(path.parent().unwrap_or(&FOLDER))?;
+    let path = SCRATCH.join(name);
+    std::fs::create_dir_all(path.parent().unwrap_or(&SCRATCH))?;
     std::fs::write(&path, bytes)?;
     Ok(path)
+}
+
+fn handshake(bytes: &[u8]) -> Result<()> {
+    let secret = Secret::from_text("a secret that the fuzzer does not hold", "the fuzzer")?;
+    for secure in [secure_as_client, secure_as_server] {
+        let (ours, mut stranger) = UnixStream::pair()?;
+        stranger.write_all(bytes)?;
+        stranger.shutdown(Shutdown::Write)?;
+        assert!(secure(ours, &secret, Duration::from_secs(60)).is_err(), "a stranger got in");
+    }
+    Ok(())
 }

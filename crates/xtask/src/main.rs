@@ -3,6 +3,7 @@
 mod bench;
 mod check;
 mod corpus;
+mod fuzz;
 mod project;
 mod python;
 
@@ -29,6 +30,14 @@ enum Task {
         /// The folder that holds check.py, generate.py and public/
         folder: std::path::PathBuf,
     },
+    /// Fuzz the parsers, one after another
+    Fuzz {
+        /// The targets [default: all that tests/fuzz_seeds.py writes]
+        targets: Vec<String>,
+        /// How long each runs
+        #[arg(long, default_value_t = 600)]
+        seconds: u32,
+    },
     /// Time ringstep beside its peers
     Bench(bench::Options),
 }
@@ -41,6 +50,7 @@ fn main() -> anyhow::Result<()> {
         Task::Lint => check::lint(&project),
         Task::Pytest { arguments } => check::pytest(&project, &arguments),
         Task::Corpus { folder } => corpus::run(&project, &folder),
+        Task::Fuzz { targets, seconds } => fuzz::run(&project, &targets, seconds),
         Task::Bench(options) => bench::run(&project, options),
     }
 }

@@ -14,10 +14,15 @@ const FOOTER_BYTES: usize = 4;
 /// Far above real records, the largest of which hold a video.
 const MAX_RECORD_BYTES: u64 = 1 << 30;
 
+fn checksum_matches(bytes: &[u8], stored: [u8; 4]) -> bool {
+    // A fuzzer would never get past a checksum.
+    masked_crc32c(bytes) == u32::from_le_bytes(stored) || cfg!(fuzzing)
+}
+
 /// The length in a header whose checksum is right.
 fn length_in(header: &[u8]) -> Option<u64> {
     let (length, rest) = header.split_first_chunk()?;
-    (masked_crc32c(length) == u32::from_le_bytes(*rest.first_chunk()?)).then(|| u64::from_le_bytes(*length))
+    checksum_matches(length, *rest.first_chunk()?).then(|| u64::from_le_bytes(*length))
 }
 
 /// The frames of a file that is plain or compressed in either of TensorFlow's ways; `None` if it holds none.
@@ -45,7 +50,8 @@ impl Records {
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Result<Bytes>> {
         (0..self.ends.len()).map(|at| {
             let (start, end) = (at.checked_sub(1).map_or(0, |before| self.ends[before]), self.ends[at] - FOOTER_BYTES);
-            if masked_crc32c(&self.bytes[start..end]).to_le_bytes() != self.bytes[end..][..FOOTER_BYTES] {
+            if !self.bytes[end..].first_chunk().is_some_and(|&stored| checksum_matches(&self.bytes[start..end], stored))
+            {
                 bail!(DataLoss, "record {} does not match its checksum, so it is corrupt", self.first + at);
             }
             Ok(self.bytes.slice(start..end))
