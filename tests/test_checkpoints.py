@@ -109,6 +109,24 @@ def steps_in(message, verb):
     return (epoch - 1) * STEPS + step
 
 
+def test_a_mutable_table_is_resumed(program):
+    module = tf.Module()
+    module.seen, module.scale = tf.lookup.experimental.MutableHashTable(tf.int64, tf.float32, 0.0), tf.Variable(1.0)
+
+    def step(y):
+        counts = module.seen.lookup(y)
+        module.seen.insert(y, counts + 1)
+        return {"loss": module.scale.assign_add(tf.reduce_mean(counts))}
+
+    tf.saved_model.save(
+        module, program.folder / "model", tf.function(step).get_concrete_function(tf.TensorSpec([None], tf.int64, "y"))
+    )
+    job = Job(program, "model", step="serving_default", ignore="x", epochs=2 * EPOCHS)
+    weights = job.finish()[2]
+    job.interrupt()
+    assert job.finish()[2] == weights
+
+
 SENDERS = {
     "sigterm": lambda process: process.terminate(),
     "ctrl_c": lambda process: os.killpg(process.pid, signal.SIGINT),

@@ -5,6 +5,7 @@ import subprocess
 import numpy as np
 import pytest
 import tensorflow as tf
+
 from harness.graphs import frozen
 
 v1 = tf.compat.v1

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+
 from harness.graphs import frozen, saved
 
 v1 = tf.compat.v1

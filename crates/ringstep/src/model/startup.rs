@@ -81,9 +81,14 @@ impl Model {
     pub(crate) fn stored_values(&self) -> Result<Vec<Tensor>> {
         let mut values = self.values()?;
         // A model that was never called still has the file's tables.
-        for handle in self.0.started.get().into_iter().flatten().flat_map(|started| &started.tables) {
-            values.extend(Table::of(handle)?.export()?);
+        for table in self.stored_tables() {
+            values.extend(table?.export()?);
         }
         Ok(values)
+    }
+
+    /// The tables whose entries the model's checkpoint holds, once the model has been called or linked.
+    pub(crate) fn stored_tables(&self) -> impl Iterator<Item = Result<&Table>> {
+        self.0.started.get().into_iter().flatten().flat_map(|started| &started.tables).map(Table::of)
     }
 }

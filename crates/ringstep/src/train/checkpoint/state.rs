@@ -77,6 +77,9 @@ impl Progress {
         for (key, handle) in trainer.step.optimizer_state() {
             checkpoint.insert(key, Variable::of(handle)?.read()?);
         }
+        for (index, table) in model.stored_tables().enumerate() {
+            table_keys(index).into_iter().zip(table?.export()?).for_each(|(key, part)| checkpoint.insert(key, part));
+        }
         for (name, stream) in model.context().random_streams().snapshot()? {
             checkpoint.insert(format!("{RANDOM}{name}"), stream);
         }
@@ -106,6 +109,10 @@ impl Progress {
         for (key, handle) in trainer.step.optimizer_state() {
             values.push((handle, fitting(checkpoint, key, &Variable::of(handle)?.read()?)?));
         }
+        for (index, table) in model.stored_tables().enumerate() {
+            let [keys, values] = table_keys(index);
+            table?.import(checkpoint.get(&keys)?, checkpoint.get(&values)?)?;
+        }
         let streams = model.context().random_streams();
         streams.reseed(options.seed);
         for (key, name) in checkpoint.keys().filter_map(|key| Some((key, key.strip_prefix(RANDOM)?))) {
@@ -116,6 +123,10 @@ impl Progress {
         }
         Ok(progress)
     }
+}
+
+fn table_keys(index: usize) -> [String; 2] {
+    ["keys", "values"].map(|part| format!("tables/{index}/{part}"))
 }
 
 /// Leaves out what is still as the model's file has it, so that a frozen variable costs nothing.
