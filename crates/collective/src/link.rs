@@ -4,6 +4,7 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::net::TcpStream;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use rustix::event::{PollFd, Timespec, poll};
 use rustix::net::{RecvAncillaryBuffer, RecvFlags, SendAncillaryBuffer, SendFlags, recvmsg, sendmsg};
@@ -53,7 +54,12 @@ socket_links!(TcpStream, UnixStream);
 
 /// Sleeps until a descriptor is ready, or returns false after a [`NAP`].
 pub fn nap(descriptors: &mut [PollFd]) -> bool {
-    poll(descriptors, Some(&Timespec { tv_sec: 0, tv_nsec: NAP.subsec_nanos().into() })).is_ok_and(|ready| ready > 0)
+    await_ready(descriptors, NAP)
+}
+
+/// Sleeps until a descriptor is ready, or returns false after `most`.
+pub fn await_ready(descriptors: &mut [PollFd], most: Duration) -> bool {
+    poll(descriptors, Timespec::try_from(most).ok().as_ref()).is_ok_and(|ready| ready > 0)
 }
 
 /// The bytes that a call of a link moved, which may be none. A closed link is an error.

@@ -8,7 +8,7 @@ use rustix::event::{PollFd, PollFlags};
 use serde::{Deserialize, Serialize};
 
 use super::seating::{Hello, Seating, Wire};
-use crate::link::{Link, moved, nap};
+use crate::link::{Link, await_ready, moved, nap};
 use crate::notice;
 
 const LENGTH_BYTES: usize = size_of::<u32>();
@@ -84,7 +84,7 @@ impl Channel {
             while self.filled < self.heard.len() {
                 match moved(self.link.receive(&mut [IoSliceMut::new(&mut self.heard[self.filled..])]))? {
                     0 if start.elapsed() >= wait => return Ok(None),
-                    0 => _ = nap(&mut [PollFd::new(&self.link, PollFlags::IN)]),
+                    0 => _ = await_ready(&mut [PollFd::new(&self.link, PollFlags::IN)], wait),
                     count => self.filled += count,
                 }
             }

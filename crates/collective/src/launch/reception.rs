@@ -9,11 +9,13 @@ use std::time::{Duration, Instant};
 
 use ringstep_tensor::{Code, Error, Result, bail, ensure, error};
 use ringstep_trust::{SECRET_VARIABLE, Secret};
+use rustix::event::{PollFd, PollFlags};
 
 use super::channel::{Channel, Message};
 use super::doors::{self, Arrival, Doors};
 use super::seating::{self, Hello, Seating};
 use super::venue::Venue;
+use crate::link::await_ready;
 use crate::roster::abridged;
 use crate::wait::{NAP, Patience, Timer};
 
@@ -124,7 +126,7 @@ impl Reception {
         let mut missing = None;
         _ = channel.send(&Message::Hello(self.hello.clone()));
         loop {
-            match channel.receive(NAP) {
+            match channel.receive(NEWS_INTERVAL) {
                 Err(_) if missing.is_none() => return Ok(None),
                 Err(_) => return Err(ended(0)),
                 Ok(message) => match message.map(Message::unless_failed).transpose()? {
@@ -136,7 +138,9 @@ impl Reception {
                     _ => {}
                 },
             }
-            if let Err(error) = timer.check(self.patience, || missing.clone().unwrap_or("rank 0 to answer".into())) {
+            // Rank 0 warns for all.
+            let patience = if missing.is_some() { self.without_warning() } else { self.patience };
+            if let Err(error) = timer.check(patience, || missing.clone().unwrap_or("rank 0 to answer".into())) {
                 _ = channel.send(&Message::failed(&error));
                 return Err(error);
             }
@@ -167,16 +171,21 @@ impl Reception {
             if awaited.is_empty() {
                 break;
             }
-            timer.check(self.patience, || match is_first {
+            timer.check(if is_first { self.patience } else { self.without_warning() }, || match is_first {
                 true => abridged(awaited.iter().copied().map(name), ", ") + " to reach their neighbours",
                 false => "all ranks to reach their neighbours".into(),
             })?;
-            std::thread::sleep(Duration::from_millis(1));
+            let links = awaited.iter().map(|rank| PollFd::new(&self.channels[rank].link, PollFlags::IN));
+            await_ready(&mut Vec::from_iter(links), NEWS_INTERVAL);
         }
         if is_first {
             self.tell_all(&Message::Ready);
         }
         Ok(())
+    }
+
+    fn without_warning(&self) -> Patience {
+        Patience { warn_after: Duration::MAX, ..self.patience }
     }
 
     pub fn tell_all(&mut self, message: &Message) {

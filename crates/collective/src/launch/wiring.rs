@@ -22,7 +22,7 @@ use super::doors::{self, Arrival, Doors};
 use super::reception::Reception;
 use super::seating::{Contact, Layout, Wire};
 use super::venue::resolve;
-use crate::link::{Link, nap};
+use crate::link::{Link, await_ready};
 use crate::roster::abridged;
 use crate::wait::{NAP, Patience, Timer};
 
@@ -31,6 +31,9 @@ const CALLING_TIME: Duration = Duration::from_secs(8);
 
 /// How long each of two doors is watched in its turn.
 const TURN: Duration = Duration::from_millis(1);
+
+/// How often to look for the errors of others.
+const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 pub type Links = BTreeMap<Wire, Box<dyn Link>>;
 
@@ -119,7 +122,7 @@ impl Wirer<'_> {
     ) -> Result<Links> {
         let (mut links, mut timer, mut last_check) = (Links::new(), Timer::default(), Instant::now());
         while !expected.is_empty() && !has_failed.load(Ordering::Relaxed) {
-            if last_check.elapsed() >= 5 * NAP {
+            if last_check.elapsed() >= CHECK_INTERVAL {
                 reception.check()?;
                 timer.check(self.patience, || {
                     let callers = BTreeSet::from_iter(expected.iter().map(|&wire| self.layout.ends(wire)[0]));
@@ -128,10 +131,11 @@ impl Wirer<'_> {
                 })?;
                 last_check = Instant::now();
             }
-            for is_local in [true, false] {
-                if expected.iter().any(|wire| matches!(wire, Wire::LocalLine(..)) == is_local)
-                    && let Some(Arrival { channel, message: Message::Wire { tag, wire }, .. }) =
-                        doors.admit(is_local, TURN)?
+            let kinds = BTreeSet::from_iter(expected.iter().map(|wire| matches!(wire, Wire::LocalLine(..))));
+            let wait = if kinds.len() > 1 { TURN } else { CHECK_INTERVAL };
+            for is_local in kinds {
+                if let Some(Arrival { channel, message: Message::Wire { tag, wire }, .. }) =
+                    doors.admit(is_local, wait)?
                     && tag == self.tag
                     && expected.remove(&wire)
                 {
@@ -155,8 +159,7 @@ fn send_file(link: &dyn Link, file: &OwnedFd) -> io::Result<()> {
 }
 
 fn receive_file(link: &dyn Link) -> io::Result<OwnedFd> {
-    let mut naps = 0..STRANGER_TIME.div_duration_f32(NAP) as usize;
-    while !nap(&mut [PollFd::from_borrowed_fd(link.as_fd(), PollFlags::IN)]) && naps.next().is_some() {}
+    await_ready(&mut [PollFd::from_borrowed_fd(link.as_fd(), PollFlags::IN)], STRANGER_TIME);
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     recvmsg(link, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
