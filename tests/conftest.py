@@ -9,6 +9,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
+from harness import package  # noqa: E402
 from harness.program import Program  # noqa: E402
 
 # TensorFlow and Keras read these when they are imported.
@@ -16,15 +17,18 @@ os.environ.update(NO_GCE_CHECK="true", KERAS_BACKEND="tensorflow", CUDA_VISIBLE_
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 ROOT = Path(__file__).parent.parent
+PROGRAM = Path(os.environ.get("RINGSTEP", ROOT / "target/release/ringstep")).resolve()
+
+# Before any test module is read, so that each can `import ringstep` as a user does.
+package.put_on_path(beside=PROGRAM)
 
 
 @pytest.fixture(scope="session")
 def ringstep():
     """The path of the program under test."""
-    path = Path(os.environ.get("RINGSTEP", ROOT / "target/release/ringstep")).resolve()
-    if not path.is_file():
-        pytest.exit(f"{path} does not exist: run `cargo xtask test`, or set RINGSTEP to the program's path")
-    return path
+    if not PROGRAM.is_file():
+        pytest.exit(f"{PROGRAM} does not exist: run `cargo xtask test`, or set RINGSTEP to the program's path")
+    return PROGRAM
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use clap::error::ErrorKind;
-use clap::{Args, CommandFactory, Parser};
+use clap::{Args, CommandFactory};
 use ringstep::{Code, Error, Result};
 use ringstep_collective::launch::{Job, Ticket};
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -28,9 +28,9 @@ pub struct Launch {
 }
 
 impl Launch {
-    pub fn execute(self) -> Result<()> {
+    pub fn execute(self, program: &[OsString]) -> Result<()> {
         // A wrong call is reported once, and not by every worker.
-        let inner = Command::parse_from([OsString::from("ringstep")].iter().chain(&self.command));
+        let inner = Command::of(&self.command);
         if !matches!(inner, Command::Train(_) | Command::Run(_) | Command::Evaluate(_) | Command::Bench(_)) {
             Command::command()
                 .error(ErrorKind::InvalidSubcommand, "only train, run, evaluate and bench can be launched")
@@ -45,10 +45,10 @@ impl Launch {
             signal_hook::flag::register(signal, is_stopping.clone())?;
             signal_hook::flag::register_usize(signal, stop.clone(), signal as usize)?;
         }
-        let program = std::env::current_exe()?;
+
         let worker = || {
-            let mut worker = std::process::Command::new(&program);
-            worker.args(&self.command);
+            let mut worker = std::process::Command::new(&program[0]);
+            worker.args(&program[1..]).args(&self.command);
             worker
         };
         let run = || Job::new(self.processes.get())?.stopped_by(stop.clone()).run(worker);

@@ -1,6 +1,5 @@
 //! How a command ends, alone or as one process of a job.
 
-use std::process::ExitCode;
 use std::sync::Once;
 use std::time::Duration;
 
@@ -26,12 +25,12 @@ pub fn take_part(command: impl FnOnce() -> Result<()>) -> Result<()> {
 }
 
 /// Gives the process's last error, once. Under `ringstep launch`, the launcher prints one for the whole job.
-pub fn fail(error: &Error) -> ExitCode {
+pub fn fail(error: &Error) -> u8 {
     static REPORTED: Once = Once::new();
     REPORTED.call_once(|| {
         if !Job::report(error) {
             console::note(format_args!("error: {error}"));
         }
     });
-    ExitCode::FAILURE
+    1
 }

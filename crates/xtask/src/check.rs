@@ -37,7 +37,7 @@ fn loom(project: &Project) -> Result<()> {
 
 pub fn build(project: &Project) -> Result<()> {
     // With `--tests`, Cargo picks the features that `cargo test` did, so one build serves both.
-    Ok(cmd!(project.shell, "cargo build --release --workspace --bins --examples --tests").run()?)
+    Ok(cmd!(project.shell, "cargo build --release --workspace --lib --bins --examples --tests").run()?)
 }
 
 pub fn pytest(project: &Project, arguments: &[String]) -> Result<()> {

@@ -1,0 +1,74 @@
+"""Makes arrays with a tensor's layout from everything that does not have it yet."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ringstep.errors import InvalidArgumentError, UnimplementedError
+
+# By `dtype.kind`, the kinds that a value may become unasked. `V` is bfloat16's.
+_WIDER_KINDS = {"b": "b", "i": "iufVc", "u": "iufVc", "f": "fVc", "c": "c"}
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    """NumPy's dtype for one of TensorFlow's names."""
+    if name in ("string", "resource", "variant"):
+        return np.dtype(object)
+    if name != "bfloat16":
+        return np.dtype(name)
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise UnimplementedError("NumPy has no bfloat16: install ml_dtypes, or cast to float32") from None
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+def as_dense(value: Any, preferred: str | None) -> NDArray[Any]:
+    """A row-major array of numbers or of `bytes`, of the dtype `preferred` if the value is of that kind and fits.
+
+    Otherwise arrays keep their dtype, and Python's numbers become float32 or int32, as in TensorFlow.
+    """
+    array = _as_array(value)
+    if array.size == 0 and preferred is not None:
+        return np.empty(array.shape, numpy_dtype(preferred))
+    if array.dtype.kind in "OSUT":
+        # NumPy's own strings lose trailing zero bytes, and turn the numbers of a mixed list into text.
+        items = np.array(value, object) if isinstance(value, bytes | str | list | tuple) else array
+        return np.array([_as_bytes(item) for item in items.flat], object).reshape(array.shape)
+    wishes = [preferred] if preferred is not None else []
+    if _is_untyped(value):
+        wishes += {"f": ["float32"], "i": ["int32"]}.get(array.dtype.kind, [])
+    fitting = (dtype for dtype in map(numpy_dtype, wishes) if _fits(array, dtype))
+    return np.asarray(array, next(fitting, array.dtype.newbyteorder("=")), order="C")
+
+
+def _as_array(value: Any) -> NDArray[Any]:
+    try:
+        if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+            return np.from_dlpack(value)
+        return np.asarray(value)
+    except (BufferError, TypeError, ValueError) as error:
+        raise InvalidArgumentError(f"cannot make a tensor of this {type(value).__name__}: {error}") from error
+
+
+def _as_bytes(item: object) -> bytes:
+    if isinstance(item, str):
+        return item.encode()
+    if isinstance(item, bytes):
+        return item
+    raise InvalidArgumentError(f"a tensor holds numbers of one dtype or strings, and not the object {item!r:.60}")
+
+
+def _is_untyped(value: object) -> bool:
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return not hasattr(value, "dtype") and isinstance(value, int | float | list | tuple | range)
+
+
+def _fits(array: NDArray[Any], dtype: np.dtype[Any]) -> bool:
+    if dtype.kind not in _WIDER_KINDS.get(array.dtype.kind, ""):
+        return False
+    if dtype.kind not in "iu" or array.size == 0 or np.can_cast(array.dtype, dtype):
+        return True
+    return np.iinfo(dtype).min <= int(array.min()) and int(array.max()) <= np.iinfo(dtype).max
