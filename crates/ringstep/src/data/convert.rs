@@ -38,6 +38,10 @@ pub fn check_dtype(array: &Tensor, dtype: DType, places: &Places) -> Result<()> 
     if from == dtype || (fits_any_float && matches!(dtype, DType::F32 | DType::F64)) {
         return Ok(());
     }
+    if let Some(text) = array.strings().ok().and_then(<[_]>::first) {
+        let text = String::from_utf8_lossy(text);
+        bail!(InvalidArgument, "its {} holds the string \"{text:.40}\", and {dtype} is needed", places.name(0));
+    }
     let convertible = from.is_plain() && dtype.is_plain() && (dtype.is_complex() || !from.is_complex());
     ensure!(convertible, "it is {from}, which cannot become {dtype}");
     let offender = if dtype.is_integer() || dtype == DType::Bool {

@@ -248,7 +248,10 @@ impl Binding<'_> {
         if self.data.source.format() == Format::Arrays {
             let convert = |block: &Block| self.inputs.iter().map(|input| self.convert(input, block, false)).collect();
             let pace = Pace { block_bytes: usize::MAX, whole_bytes: usize::MAX, threads: 1 };
-            self.data.source.scan(&self.wanted, pace, &convert, &mut |parts, _| Ok(drop(tensors.replace(parts))))?;
+            self.data.source.scan(&self.wanted, pace, &convert, &mut |parts, _| {
+                tensors = Some(parts);
+                Ok(())
+            })?;
         }
         Ok(tensors)
     }

@@ -150,8 +150,7 @@ impl Dataset {
         // One column of lists that is named after the input stands in for those that training used.
         let is_list = |position: usize| self.source.fields()[position].row.rank() > 0;
         let has_list = self.find(&input.name)?.is_some_and(is_list);
-        let is_due =
-            |stored: &&[String]| !stored.is_empty() && (!has_list || stored.iter().any(|name| *name == input.name));
+        let is_due = |stored: &&[String]| !stored.is_empty() && (!has_list || stored.contains(&input.name));
         if let Some(stored) = stored.filter(is_due) {
             let found = self.stored_columns(stored)?;
             let is_input = |&&column: &&usize| found.contains(&column) && names.label() != Some(self.name(column));

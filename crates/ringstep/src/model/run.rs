@@ -24,7 +24,10 @@ impl Signature {
     /// Calls it on a dataset, and returns its named outputs. Those of several batches are joined in order.
     pub fn run(&self, data: &Dataset, options: &RunOptions) -> Result<Outputs> {
         let mut batches = Vec::new();
-        self.run_each(data, options, &mut |outputs| Ok(batches.push(outputs)))?;
+        self.run_each(data, options, &mut |outputs| {
+            batches.push(outputs);
+            Ok(())
+        })?;
         if batches.len() == 1 {
             return Ok(batches.remove(0));
         }
