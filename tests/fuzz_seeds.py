@@ -5,6 +5,7 @@ Usage: python tests/fuzz_seeds.py FOLDER
 
 import contextlib
 import io
+import struct
 import sys
 from pathlib import Path
 
@@ -22,6 +23,14 @@ from harness.graphs import frozen
 v1 = tf.compat.v1
 FIXTURES = Path(__file__).parents[1] / "crates/format/tests/fixtures"
 LARGEST_GRAPH = 4096
+LAUNCHERS = [
+    b"SLURM_STEP_NUM_TASKS=4\nSLURM_PROCID=1\nSLURM_JOB_ID=7\nSLURM_STEP_ID=0\nSLURM_STEP_NODELIST=a[01-03,7]-b[2],c",
+    b"RINGSTEP_SIZE=2\nRINGSTEP_RANK=1\nRINGSTEP_ADDRESS=[::1]:7000",
+    b"WORLD_SIZE=2\nRANK=0\nMASTER_ADDR=localhost\nMASTER_PORT=29500",
+    b'TF_CONFIG={"cluster": {"chief": ["a:1"], "worker": ["b:2"]}, "task": {"type": "worker", "index": 0}}',
+]
+BMP = struct.pack("<2sI4xIIiiHH24x", b"BM", 70, 54, 40, 2, 2, 1, 24) + bytes(range(16))
+GIF = b"GIF89a\1\0\1\0\x80\0\0\0\0\0\xff\xff\xff" + b"!\xf9\4\1\0\0\0\0,\0\0\0\0\1\0\1\0\0\2\2D\1\0" * 2 + b";"
 
 
 def joined(files):
@@ -117,6 +126,7 @@ def targets(scratch):
     yield "graph", None, [graph.SerializeToString() for graph in graphs]
     yield "text-graph", None, [text_format.MessageToString(graph, as_one_line=True).encode() for graph in graphs[::8]]
     yield "handshake", None, [b"ringstep trust 1" + bytes(96)]
+    yield "launcher", None, LAUNCHERS
     yield "data.npy", rows, [npy(x) for x in (image, image.T, np.array(["a", "bc"]), np.ones(3, ">f8"))]
     yield (
         "data.csv",
@@ -140,7 +150,11 @@ def targets(scratch):
         ["é😀".encode(name) for name in ("utf8", "utf16")],
     )
     yield "wav", each(tf.audio.decode_wav, [-1]), [tf.audio.encode_wav(tf.ones([4, 2]), 8000).numpy()]
-    yield "image", each(tf.io.decode_image, [0]), [tf.io.encode_png(image).numpy(), tf.io.encode_jpeg(image).numpy()]
+    yield (
+        "image",
+        each(tf.io.decode_image, [0]),
+        [tf.io.encode_png(image).numpy(), tf.io.encode_jpeg(image).numpy(), BMP, GIF],
+    )
 
 
 if __name__ == "__main__":

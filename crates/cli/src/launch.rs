@@ -36,6 +36,9 @@ impl Launch {
                 .error(ErrorKind::InvalidSubcommand, "only train, run, evaluate and bench can be launched")
                 .exit();
         }
+        if let Command::Train(train) = &inner {
+            train.options()?;
+        }
         if Ticket::of_this_process()?.is_some_and(|ticket| ticket.size() > 1) {
             let advice = "another launcher has made this process part of a job; give it the command without `launch`";
             return Err(Error::new(Code::FailedPrecondition, advice));

@@ -14,6 +14,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use ringstep::Result;
+use ringstep_collective::launch::Ticket;
 use ringstep_trust::{Secret, secure_as_client, secure_as_server};
 
 static TARGET: LazyLock<PathBuf> = LazyLock::new(|| std::env::var_os("RINGSTEP_FUZZ").expect("a target").into());
@@ -27,6 +28,7 @@ fn feed(bytes: &[u8]) {
         "text-graph" => models::text_graph(bytes),
         "graph" => models::graph(bytes),
         "handshake" => handshake(bytes),
+        "launcher" => launcher(&String::from_utf8_lossy(bytes)),
         _ if name.starts_with("data.") => feeds::data_file(&name, bytes),
         _ => feeds::string(bytes),
     };
@@ -47,6 +49,12 @@ fn file(name: impl AsRef<Path>, bytes: &[u8]) -> Result<PathBuf> {
     std::fs::create_dir_all(path.parent().unwrap_or(&SCRATCH))?;
     std::fs::write(&path, bytes)?;
     Ok(path)
+}
+
+/// Reads variables, one a line, and joins nothing. A descriptor's number would name one of the fuzzer's own.
+fn launcher(lines: &str) -> Result<()> {
+    let lookup = |name: &str| lines.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('=').map(Into::into));
+    Ticket::from_variables(&|name| lookup(name).filter(|_| name != "PMI_FD")).map(drop)
 }
 
 fn handshake(bytes: &[u8]) -> Result<()> {

@@ -91,7 +91,7 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 impl Train {
-    fn options(&self) -> Result<TrainOptions> {
+    pub fn options(&self) -> Result<TrainOptions> {
         let mut options = match self.label.as_ref().zip(self.loss) {
             Some((label, loss)) => TrainOptions::by_label(self.prediction.objective(label, loss)),
             None => TrainOptions::by_step(self.step.clone().unwrap_or_default()),
