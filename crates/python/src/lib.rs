@@ -3,12 +3,14 @@
 mod arrays;
 mod command;
 mod errors;
+mod traces;
 
 use pyo3::prelude::*;
 
 #[pymodule(name = "_native")]
 fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    traces::register(module)?;
     module.add_function(wrap_pyfunction!(command::run_command, module)?)?;
     module.add_function(wrap_pyfunction!(round_trip, module)?)?;
     Ok(())

@@ -53,6 +53,8 @@ pub use self::model::{
 };
 pub use self::output::check_output;
 pub use self::profile::Profile;
+#[doc(hidden)]
+pub use self::train::copy_rows;
 pub use self::train::{
     Clipping, EarlyStopping, EpochReport, EvaluateOptions, Evaluation, Evaluator, Loss, Monitor, Notice, Objective,
     Observer, Optimizer, Schedule, StepReport, TrainOptions, Trainer, TrainingPlan,

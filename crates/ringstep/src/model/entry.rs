@@ -12,6 +12,10 @@ use crate::listed;
 
 pub const SERVING: &str = "serving_default";
 pub const TRAINING: &str = "training";
+/// The signature that `ringstep.export` writes for a model with penalties: inference mode, with a [`PENALTY`].
+pub const VALIDATION: &str = "validation";
+/// An output of this name is added to the loss.
+pub const PENALTY: &str = "regularization_loss";
 
 /// A program that takes its `inputs` and then every variable of the model, and gives its `outputs` and then penalties.
 pub struct Entry {
@@ -33,6 +37,15 @@ impl Entry {
         let arguments: Vec<_> = (0..inputs.len()).chain(variables.iter().copied()).collect();
         let results = program.inline(&self.program, &arguments)?;
         Ok((program, variables, results))
+    }
+
+    /// Turns the output [`PENALTY`], if there is one, into a penalty.
+    pub fn set_penalty_aside(&mut self) {
+        let Some(at) = self.output(PENALTY) else { return };
+        self.outputs.remove(at);
+        let mut results = self.program.outputs().to_vec();
+        results[at..].rotate_left(1);
+        self.program.set_outputs(results);
     }
 
     /// The position of the output with this name.

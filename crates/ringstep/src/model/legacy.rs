@@ -4,6 +4,7 @@ use ringstep_format::TrainingTrace;
 use ringstep_ops::{Endpoint, FunctionRef, Program, Slot};
 use ringstep_tensor::{Context, Result, ensure};
 
+use super::entry::{PENALTY, VALIDATION};
 use super::{Entry, Model, TensorInfo};
 
 impl Model {
@@ -31,8 +32,11 @@ impl Model {
         Ok(Some(Entry { title: "the model's training=True trace".into(), inputs, outputs, program }))
     }
 
-    /// The default signature, with a legacy Keras model's weight penalties, which Keras also adds when it evaluates.
+    /// Inference mode with the model's penalties, which Keras also adds when it evaluates.
     pub(crate) fn penalized_serving_entry(&self) -> Result<Entry> {
+        if self.tensors_of(VALIDATION).is_ok_and(|[_, outputs]| outputs.iter().any(|output| output.name == PENALTY)) {
+            return self.entry(VALIDATION);
+        }
         let entry = self.entry(self.default_key()?)?;
         let Some(trace) = self.trace()? else { return Ok(entry) };
         let (mut program, variables, mut results) = entry.extend(&[], &[])?;

@@ -114,7 +114,8 @@ fn copied(column: &Column) -> Option<&Tensor> {
     column.resident().filter(|tensor| tensor.dtype() != DType::String)
 }
 
-fn copy_rows(source: &[u8], rows: &[usize], width: usize, target: &mut [u8], copiers: Option<&Context>) {
+/// Copies these rows of `width` bytes each into `target`, alone or on the threads of `copiers`.
+pub fn copy_rows(source: &[u8], rows: &[usize], width: usize, target: &mut [u8], copiers: Option<&Context>) {
     let piece_rows = PIECE_BYTES.div_ceil(width);
     let pieces = Mutex::new(target.chunks_mut(piece_rows * width).zip(rows.chunks(piece_rows)));
     let copy_piece = || {

@@ -26,6 +26,7 @@ mod step;
 mod stop;
 mod trainer;
 
+pub use self::chunks::copy_rows;
 pub use self::early_stopping::{EarlyStopping, Monitor};
 pub use self::evaluate::Evaluator;
 pub use self::gradient::Clipping;

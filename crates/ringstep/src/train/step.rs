@@ -67,6 +67,7 @@ impl Operands {
 impl Step {
     /// Compares an output of `entry` with a label and, given an `update`, changes the trainable variables.
     pub fn by_label(model: &Model, mut entry: Entry, objective: &Objective, update: Option<Update>) -> Result<Self> {
+        entry.set_penalty_aside();
         let output = prediction(&entry, objective)?;
         let label =
             LabelSpec { name: objective.label.clone(), loss: objective.loss, output: entry.outputs[output].clone() };

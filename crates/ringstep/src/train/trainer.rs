@@ -74,7 +74,8 @@ impl Model {
                 bail!(
                     FailedPrecondition,
                     "the model was exported for inference only, and its variable `{}` shows that it may have lost its \
-                     {lost}. Export it with a signature `{TRAINING}`, or train it as it is with `--signature {key}`",
+                     {lost}. Export it with `ringstep.export(model, folder)` in Python, which adds a signature \
+                     `{TRAINING}`, or train it as it is with `--signature {key}`",
                     saved.name
                 );
             }
