@@ -24,10 +24,18 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(ml_dtypes.bfloat16)
 
 
-def as_dense(value: Any, preferred: str | None) -> NDArray[Any]:
+def dtype_name(dtype: Any) -> str:
+    """TensorFlow's name for one of its dtypes, or for anything that NumPy takes as one."""
+    if hasattr(dtype, "as_numpy_dtype"):
+        return str(dtype.name)
+    found = np.dtype(dtype)
+    return "string" if found.kind in "OSUT" else str(found.name)
+
+
+def as_dense(value: Any, preferred: str | None, narrow: bool = True) -> NDArray[Any]:
     """A row-major array of numbers or of `bytes`, of the dtype `preferred` if the value is of that kind and fits.
 
-    Otherwise arrays keep their dtype, and Python's numbers become float32 or int32, as in TensorFlow.
+    Otherwise arrays keep their dtype, and with `narrow` Python's numbers become float32 or int32, as in TensorFlow.
     """
     array = _as_array(value)
     if array.size == 0 and preferred is not None:
@@ -37,7 +45,7 @@ def as_dense(value: Any, preferred: str | None) -> NDArray[Any]:
         items = np.array(value, object) if isinstance(value, bytes | str | list | tuple) else array
         return np.array([_as_bytes(item) for item in items.flat], object).reshape(array.shape)
     wishes = [preferred] if preferred is not None else []
-    if _is_untyped(value):
+    if narrow and _is_untyped(value):
         wishes += {"f": ["float32"], "i": ["int32"]}.get(array.dtype.kind, [])
     fitting = (dtype for dtype in map(numpy_dtype, wishes) if _fits(array, dtype))
     return np.asarray(array, next(fitting, array.dtype.newbyteorder("=")), order="C")

@@ -12,7 +12,7 @@ use numpy::{PY_ARRAY_API, PyArray1, PyArrayDescr, PyArrayDescrMethods, PyUntyped
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBytes, PyTuple};
+use pyo3::types::{PyBytes, PyFloat, PyInt, PyString, PyTuple};
 use ringstep::{DType, Shape, Tensor};
 use ringstep_tensor::error;
 use smallvec::SmallVec;
@@ -24,6 +24,9 @@ const ALWAYS_COPIED_BYTES: usize = 2048;
 
 /// A tensor with memory of its own. The value takes the dtype `preferred` if it is of that kind, and fits.
 pub fn to_tensor(value: &Bound<'_, PyAny>, preferred: Option<DType>) -> PyResult<Tensor> {
+    if let Some(scalar) = common_scalar(value, preferred) {
+        return Ok(scalar);
+    }
     let (array, dtype) = dense(value, preferred)?;
     copied(&array, dtype)
 }
@@ -54,6 +57,9 @@ impl AsRef<[u8]> for Lent {
 impl Loans {
     /// As [`to_tensor`], but over the value's own memory if its layout allows.
     pub fn tensor(&mut self, value: &Bound<'_, PyAny>, preferred: Option<DType>) -> PyResult<Tensor> {
+        if let Some(scalar) = common_scalar(value, preferred) {
+            return Ok(scalar);
+        }
         let (array, dtype) = dense(value, preferred)?;
         let len = array.len() * dtype.size();
         if len <= ALWAYS_COPIED_BYTES {
@@ -116,6 +122,15 @@ pub fn to_array(py: Python<'_>, mut tensor: Tensor) -> PyResult<Bound<'_, PyAny>
     }
 }
 
+/// A dtype as users see it: NumPy's, or its name where NumPy has none.
+pub fn dtype_object(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyAny>> {
+    match dtype.is_plain().then(|| numpy_dtype(py, dtype)) {
+        Some(Err(error)) if dtype != DType::BF16 => Err(error),
+        Some(Ok(descriptor)) => Ok(descriptor.into_any()),
+        _ => Ok(PyString::new(py, dtype.name()).into_any()),
+    }
+}
+
 /// NumPy's dtype for the elements of a tensor.
 pub fn numpy_dtype(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyArrayDescr>> {
     static KNOWN: [PyOnceLock<Py<PyArrayDescr>>; 32] = [const { PyOnceLock::new() }; 32];
@@ -129,9 +144,11 @@ pub fn numpy_dtype(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyArrayDe
 /// The dtype of an array of numbers that has a tensor's layout.
 pub fn dense_dtype(array: &Bound<'_, PyUntypedArray>) -> Option<DType> {
     let descriptor = array.dtype();
-    if !array.is_c_contiguous() || descriptor.is_native_byteorder() == Some(false) {
-        return None;
-    }
+    dtype_of(&descriptor).filter(|_| array.is_c_contiguous() && descriptor.is_native_byteorder() != Some(false))
+}
+
+/// Our dtype for one of NumPy's numbers.
+pub fn dtype_of(descriptor: &Bound<'_, PyArrayDescr>) -> Option<DType> {
     Some(match (descriptor.kind(), descriptor.itemsize()) {
         (b'f', 4) => DType::F32,
         (b'f', 8) => DType::F64,
@@ -156,6 +173,17 @@ pub fn dense_dtype(array: &Bound<'_, PyUntypedArray>) -> Option<DType> {
 pub fn start_of(array: &Bound<'_, PyUntypedArray>) -> *mut u8 {
     // SAFETY: it is a live array.
     unsafe { (*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr().cast_const())).data.cast() }
+}
+
+/// The Python numbers that ops meet most, for which the way through NumPy would cost more than the op.
+fn common_scalar(value: &Bound<'_, PyAny>, preferred: Option<DType>) -> Option<Tensor> {
+    let (is_float, is_int) = (value.is_exact_instance_of::<PyFloat>(), value.is_exact_instance_of::<PyInt>());
+    match preferred {
+        None | Some(DType::F32) if is_float => value.extract::<f32>().ok().map(Tensor::scalar),
+        None | Some(DType::I32) if is_int => value.extract::<i32>().ok().map(Tensor::scalar),
+        Some(DType::F32) if is_int => value.extract::<i32>().ok().map(|number| Tensor::scalar(number as f32)),
+        _ => None,
+    }
 }
 
 /// The value as an array with a tensor's layout, or as one of `bytes` objects.

@@ -2,7 +2,11 @@
 
 mod arrays;
 mod command;
+mod eager;
 mod errors;
+mod group;
+mod interrupt;
+mod model;
 mod traces;
 
 use pyo3::prelude::*;
@@ -12,13 +16,9 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     traces::register(module)?;
     module.add_function(wrap_pyfunction!(command::run_command, module)?)?;
-    module.add_function(wrap_pyfunction!(round_trip, module)?)?;
+    module.add_function(wrap_pyfunction!(interrupt::after_fork, module)?)?;
+    eager::register(module)?;
+    group::register(module)?;
+    model::register(module)?;
     Ok(())
-}
-
-/// The array that a value becomes on its way through a tensor.
-#[pyfunction]
-fn round_trip<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    let mut loans = arrays::Loans::default();
-    arrays::to_array(value.py(), loans.tensor(value, None)?)
 }

@@ -1,5 +1,6 @@
 //! Programs that can be called.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use ringstep_ops::Program;
@@ -7,6 +8,21 @@ use ringstep_tensor::{Result, Tensor};
 
 use crate::graph::{Runner, Scope};
 use crate::{Cancellation, Context, PlanReport};
+
+thread_local!(static CANCELLATION: RefCell<Option<Cancellation>> = const { RefCell::new(None) });
+
+/// Runs `work`, and lets `cancellation` stop each [`Function`] that it calls on this thread: a model's signatures, and
+/// its steps of training and evaluation. One that is stopped fails with `Cancelled`.
+pub fn cancellable<T>(cancellation: &Cancellation, work: impl FnOnce() -> T) -> T {
+    struct Restore(Option<Cancellation>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            CANCELLATION.set(self.0.take());
+        }
+    }
+    let _outer = Restore(CANCELLATION.replace(Some(cancellation.clone())));
+    work()
+}
 
 /// A program that can be called, from any number of threads at once.
 ///
@@ -30,7 +46,8 @@ impl Function {
 
     /// Runs the program.
     pub fn call(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        self.runner.call(&Scope::of(&self.context), inputs)
+        let mut outputs = Vec::new();
+        self.call_into(inputs, &mut outputs).map(|()| outputs)
     }
 
     /// Runs the program until it is done or cancelled.
@@ -41,7 +58,9 @@ impl Function {
     /// Runs the program, and replaces the content of `outputs` by its results.
     pub fn call_into(&self, inputs: &[Tensor], outputs: &mut Vec<Tensor>) -> Result<()> {
         outputs.clear();
-        self.runner.call_with(&Scope::of(&self.context), inputs.iter(), |output| outputs.push(output))
+        let cancellation = CANCELLATION.with_borrow(Clone::clone);
+        let scope = Scope { cancellation: cancellation.as_ref(), ..Scope::of(&self.context) };
+        self.runner.call_with(&scope, inputs.iter(), |output| outputs.push(output))
     }
 
     /// For each input, the rows that this process reads in a call on inputs of these shapes, whatever they hold.

@@ -6,6 +6,7 @@
 mod context;
 mod device;
 mod eager;
+mod fork;
 mod function;
 mod graph;
 mod host;
@@ -18,7 +19,8 @@ mod teams;
 pub use context::{Context, ContextOptions};
 pub use device::{CustomDevice, CustomTensor, Device};
 pub use eager::{Executor, Op, Outputs, ParallelDevice, ResourceVariable, TensorHandle};
-pub use function::Function;
+pub use fork::after_fork;
+pub use function::{Function, cancellable};
 pub use graph::PlanReport;
 pub use queue::Queue;
 pub use ringstep_cpu::timeline;

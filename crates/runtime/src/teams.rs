@@ -8,11 +8,12 @@ use ringstep_threads::Team;
 use smallvec::SmallVec;
 
 use crate::Cancellation;
+use crate::fork::PerProcess;
 
 /// A team has one executor for each part. Each use that overlaps another takes its own team, so work that is nested
 /// in itself, or is started by two threads, never waits for itself.
 #[derive(Default)]
-pub(crate) struct Teams(Mutex<Vec<Team>>);
+pub(crate) struct Teams(Mutex<PerProcess<Vec<Team>>>);
 
 impl Teams {
     /// Runs every part on an executor of its own. A failure cancels the others, and all are waited for.
@@ -23,7 +24,7 @@ impl Teams {
         part: impl Fn(usize) -> Result<T> + Sync,
     ) -> Result<SmallVec<[T; 2]>> {
         let results: Vec<_> = (0..count).map(|_| OnceLock::new()).collect();
-        let idle = self.0.lock().pop().filter(|team| team.size() >= count);
+        let idle = self.0.lock().get_or_insert_with(Vec::new).pop().filter(|team| team.size() >= count);
         let mut team = idle.unwrap_or_else(|| Team::new(count));
         team.start(count).map_err(|cause| error!(ResourceExhausted, "cannot start {count} threads: {cause}"))?;
         team.each(count, &|index| {
@@ -31,7 +32,7 @@ impl Teams {
                 cancellation.cancel();
             }
         });
-        self.0.lock().push(team);
+        self.0.lock().get_or_insert_with(Vec::new).push(team);
         all_or_cause(results.into_iter().filter_map(OnceLock::into_inner).collect())
     }
 }

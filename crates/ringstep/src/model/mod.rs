@@ -92,6 +92,7 @@ struct Loaded {
     handles: Vec<Tensor>,
     names: RwLock<Arc<Names>>,
     started: OnceLock<Result<startup::Started>>,
+    starting: Mutex<()>,
     callables: Mutex<HashMap<String, Arc<Callable>>>,
 }
 
@@ -114,7 +115,7 @@ impl Model {
         (budget.replicas, budget.threads, budget.join_launch) =
             (options.replicas, options.threads, options.join_launch);
         budget.cpu_devices = Some(cpus_needed(file.graph()));
-        // A model's calls cannot be cancelled, so their waits must end by themselves.
+        // Few callers can cancel a model's calls, so their waits must end by themselves.
         budget.queue_timeout = Some(Patience::from_environment()?.fail_after);
         let context = crate::Context::new(&budget)?;
         file.own_folders().try_for_each(|folder| context.allow_path(folder, Access::Read))?;
@@ -129,6 +130,7 @@ impl Model {
             handles,
             names: RwLock::new(Names::read(&file).context(|| path.display())?.into()),
             started: OnceLock::new(),
+            starting: Mutex::default(),
             callables: Mutex::default(),
             file,
         })))

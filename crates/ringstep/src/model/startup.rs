@@ -6,7 +6,7 @@ use std::path::Path;
 use ringstep_format::SavedTable;
 use ringstep_format::proto::NodeDef;
 use ringstep_ops::{Endpoint, Instruction};
-use ringstep_tensor::{Context, Result, Tensor, error};
+use ringstep_tensor::{Code, Context, Result, Tensor, error};
 use ringstep_text::table::Table;
 
 use super::Model;
@@ -38,7 +38,16 @@ impl Model {
     }
 
     pub(super) fn started(&self) -> Result<&Started> {
-        self.0.started.get_or_init(|| self.start()).as_ref().map_err(Clone::clone)
+        let _turn = self.0.starting.lock();
+        let outcome = match self.0.started.get() {
+            Some(outcome) => outcome,
+            None => match self.start() {
+                // Any other error would only come again.
+                Err(error) if error.code() == Code::Cancelled => return Err(error),
+                outcome => self.0.started.get_or_init(|| outcome),
+            },
+        };
+        outcome.as_ref().map_err(Clone::clone)
     }
 
     fn start(&self) -> Result<Started> {

@@ -124,6 +124,11 @@ impl TensorHandle {
         }
     }
 
+    /// Whether one is a clone of the other.
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     /// The type of the elements, which is known without waiting.
     pub fn dtype(&self) -> DType {
         self.0.dtype

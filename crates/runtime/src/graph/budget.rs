@@ -8,6 +8,7 @@ use ringstep_cpu::{Isa, Settings, Threads};
 use ringstep_ir::{Graph, Prim};
 use ringstep_tensor::{Result, ensure};
 
+use crate::fork::PerProcess;
 use crate::{Context, ContextOptions};
 
 /// The most replicas, and the most threads, in one process.
@@ -21,7 +22,7 @@ const WORK_PER_REPLICA: usize = 1 << 19;
 pub(crate) struct Budget {
     requested: Option<usize>,
     pub settings: Settings,
-    threads: Mutex<Threads>,
+    threads: Mutex<PerProcess<Threads>>,
     /// This process's index among those that share each batch, and their number.
     pub processes: (usize, usize),
     /// This process's share of the cores.
@@ -49,7 +50,7 @@ impl Budget {
         if let Some(group) = group {
             threads.connect(Arc::new(group));
         }
-        Ok(Self { requested: replicas, settings, threads: threads.into(), processes, cores })
+        Ok(Self { requested: replicas, settings, threads: PerProcess::new(threads).into(), processes, cores })
     }
 
     /// The size of the thread budget.
@@ -68,9 +69,8 @@ impl Budget {
 
     /// Lends the threads to `work`. If another call has them, it runs on its own thread alone, with the same result.
     pub fn with_threads<T>(&self, work: impl FnOnce(&mut Threads) -> T) -> T {
-        match self.threads.try_lock() {
-            Some(mut threads) => work(&mut threads),
-            None if self.processes.1 > 1 => work(&mut self.threads.lock()),
+        match self.threads.try_lock().or_else(|| (self.processes.1 > 1).then(|| self.threads.lock())) {
+            Some(mut threads) => work(threads.get_or_insert_with(|| Threads::new(self.threads()))),
             None => work(&mut Threads::new(1)),
         }
     }
