@@ -18,7 +18,8 @@ def main() -> int:
         if is_keras_file(argument) and sys.argv[index] not in _OPTIONS_WITH_OTHER_FILES:
             return _run_converted(arguments, index)
     # Python's handler would wait for the command to end.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     return _native.run_command(_PROGRAM, arguments)
 
 

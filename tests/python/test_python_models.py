@@ -11,7 +11,12 @@ import tensorflow as tf
 import ringstep
 from ringstep import errors
 
-DTYPES = [*"bool int8 int16 int32 int64 uint8 uint16 uint32 uint64".split(), "float16", "float32", "float64"]
+DTYPES = [
+    *["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"],
+    "float16",
+    "float32",
+    "float64",
+]
 DTYPES += ["complex64", "complex128", "bfloat16"]
 
 

@@ -29,9 +29,8 @@ def assert_same(ours, theirs):
 def test_every_op_has_the_keywords_of_tensorflows():
     names = [name for name in dir(ops) if hasattr(tf.raw_ops, name)]
     assert len(names) > 0.95 * len(dir(ops))
-    for name in names:
-        theirs = inspect.signature(getattr(tf.raw_ops, name)).parameters.keys() - {"name"}
-        assert theirs <= set(getattr(ops, name).keywords), name
+    theirs = {name: inspect.signature(getattr(tf.raw_ops, name)).parameters.keys() - {"name"} for name in names}
+    assert [(name, word) for name in names for word in theirs[name] - set(getattr(ops, name).keywords)] == []
 
 
 @pytest.mark.parametrize(
@@ -66,7 +65,22 @@ def test_calls_give_what_tensorflows_do(name, keywords):
 @pytest.mark.parametrize("dtype", ["float32", "int32"])
 def test_operators(dtype):
     x, y = np.array([[5, -3], [2, 7]], dtype), np.array([[2, 4], [3, 1]], dtype)
-    for name in "add sub mul truediv floordiv mod pow matmul lt le gt ge eq ne".split():
+    for name in [
+        "add",
+        "sub",
+        "mul",
+        "truediv",
+        "floordiv",
+        "mod",
+        "pow",
+        "matmul",
+        "lt",
+        "le",
+        "gt",
+        "ge",
+        "eq",
+        "ne",
+    ]:
         apply = getattr(operator, name)
         expected = apply(tf.constant(x), tf.constant(y))
         for pair in [(ringstep.tensor(x), y), (x, ringstep.tensor(y)), (ringstep.Variable(x), ringstep.Variable(y))]:

@@ -135,6 +135,14 @@ def test_an_exception_in_a_callback_leaves_a_checkpoint_to_resume_from(digits, m
     np.testing.assert_equal(ringstep.load(output).variables(), model.variables())
 
 
+def test_an_exception_after_an_epoch_takes_no_further_step(digits, model, examples):
+    with pytest.raises(ZeroDivisionError):
+        model.fit(*examples, loss=CROSS_ENTROPY, epochs=2, on_epoch=lambda report: 1 / 0)
+    once = ringstep.load(digits / "model")
+    once.fit(*examples, loss=CROSS_ENTROPY)
+    np.testing.assert_equal(model.variables(), once.variables())
+
+
 def test_batches_that_raise_are_an_error():
     with pytest.raises(errors.UnknownError, match="ZeroDivisionError"):
         ringstep.batches(lambda: [{"x": [1 / 0]}])

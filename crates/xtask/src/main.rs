@@ -3,6 +3,7 @@
 mod bench;
 mod check;
 mod corpus;
+mod dist;
 mod fuzz;
 mod project;
 mod python;
@@ -38,6 +39,8 @@ enum Task {
         #[arg(long, default_value_t = 600)]
         seconds: u32,
     },
+    /// Build the program and the Python wheel into dist/
+    Dist,
     /// Time ringstep beside its peers
     Bench(bench::Options),
 }
@@ -51,6 +54,7 @@ fn main() -> anyhow::Result<()> {
         Task::Pytest { arguments } => check::pytest(&project, &arguments),
         Task::Corpus { folder } => corpus::run(&project, &folder),
         Task::Fuzz { targets, seconds } => fuzz::run(&project, &targets, seconds),
+        Task::Dist => dist::run(&project),
         Task::Bench(options) => bench::run(&project, options),
     }
 }

@@ -35,7 +35,7 @@ pub type Tensors = SmallVec<[Tensor; 4]>;
 /// The keyword that `tf.raw_ops` has for an input or attribute.
 fn keyword<'a>(op: &str, name: &'a str) -> &'a str {
     match (op, name) {
-        ("ReduceJoin", _) => name,
+        ("ReduceJoin" | "SparseSplit", _) => name,
         (_, "reduction_indices" | "split_dim" | "squeeze_dims") | ("ExpandDims", "dim") => "axis",
         ("Where", "input") => "condition",
         ("Select", "t") => "x",

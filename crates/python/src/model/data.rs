@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyIterator};
 use ringstep::{Error, ImageOptions, Result, Tensor};
@@ -44,7 +45,9 @@ impl Dataset {
         let pass = move || {
             let (start, mut batches) = (start.clone(), None);
             std::iter::from_fn(move || {
-                Python::attach(|py| next_batch(start.bind(py), &mut batches).map_err(failure).transpose())
+                Python::attach(|py| {
+                    next_batch(start.bind(py), &mut batches).map_err(|cause| failure(py, &cause)).transpose()
+                })
             })
         };
         let dataset = py.detach(|| ringstep::Dataset::from_batches(pass)).or_raise()?;
@@ -69,7 +72,11 @@ fn next_batch(start: &Bound<'_, PyAny>, pass: &mut Option<Py<PyIterator>>) -> Py
     arrays.collect::<PyResult<_>>().map(Some)
 }
 
-fn failure(exception: PyErr) -> Error {
+fn failure(py: Python<'_>, exception: &PyErr) -> Error {
+    if exception.is_instance_of::<PyKeyboardInterrupt>(py) {
+        // It is raised again once the call has ended.
+        _ = py.import("_thread").and_then(|threads| threads.call_method0("interrupt_main"));
+    }
     error!(Unknown, "the batches raised {exception}")
 }
 

@@ -30,7 +30,10 @@ fn json(report: &impl serde::Serialize) -> String {
 }
 
 #[pyclass(frozen, module = "ringstep._native")]
-struct Model(ringstep::Model);
+struct Model {
+    model: ringstep::Model,
+    is_in_job: bool,
+}
 
 #[pymethods]
 impl Model {
@@ -49,46 +52,46 @@ impl Model {
         let mut options = LoadOptions::default();
         (options.replicas, options.threads, options.device) = (replicas, threads, device.parse().or_raise()?);
         (options.tags, options.allowed_paths, options.join_launch) = (tags, allowed_paths, join_launch);
-        let load = move || ringstep::Model::load_with(path, &options).map(Self);
-        let waits = join_launch && Ticket::of_this_process().or_raise()?.is_some();
-        if waits { abandonable(py, load) } else { py.detach(load).or_raise() }
+        let is_in_job = join_launch && Ticket::of_this_process().or_raise()?.is_some();
+        let load = move || Ok(Self { model: ringstep::Model::load_with(path, &options)?, is_in_job });
+        if is_in_job { abandonable(py, load) } else { py.detach(load).or_raise() }
     }
 
     fn rank(&self) -> usize {
-        self.0.rank()
+        self.model.rank()
     }
 
     fn classes(&self) -> Vec<String> {
-        self.0.classes()
+        self.model.classes()
     }
 
     fn inspect(&self, py: Python<'_>) -> PyResult<String> {
-        Ok(json(&py.detach(|| self.0.inspect()).or_raise()?))
+        Ok(json(&py.detach(|| self.model.inspect()).or_raise()?))
     }
 
     fn variables<'py>(&self, py: Python<'py>) -> PyResult<Vec<(String, Bound<'py, PyAny>)>> {
-        let variables = py.detach(|| self.0.variables()).or_raise()?;
+        let variables = py.detach(|| self.model.variables()).or_raise()?;
         variables.into_iter().map(|(name, value)| Ok((name, to_array(py, value)?))).collect()
     }
 
     fn signature_keys(&self) -> Vec<&str> {
-        self.0.signature_keys().collect()
+        self.model.signature_keys().collect()
     }
 
     fn signature(&self, py: Python<'_>, key: Option<&str>) -> PyResult<Signature> {
-        interruptible(py, |_| key.map_or_else(|| self.0.default_signature(), |key| self.0.signature(key)))
+        interruptible(py, |_| key.map_or_else(|| self.model.default_signature(), |key| self.model.signature(key)))
             .map(Signature)
     }
 
     fn subgraph(&self, feeds: &Bound<'_, PyAny>, fetches: Vec<String>) -> PyResult<Signature> {
         let data = Data::of(feeds)?;
         let dataset = data.dataset();
-        interruptible(feeds.py(), |_| self.0.subgraph(dataset, &fetches)).map(Signature)
+        interruptible(feeds.py(), |_| self.model.subgraph(dataset, &fetches)).map(Signature)
     }
 
     fn trainer(&self, py: Python<'_>, objective: Option<Objective>, training: Training) -> PyResult<Trainer> {
         let options = training.options(objective).or_raise()?;
-        interruptible(py, |_| Trainer::new(&self.0, options))
+        interruptible(py, |_| Trainer::new(&self.model, options, self.is_in_job))
     }
 
     fn evaluate(
@@ -102,12 +105,12 @@ impl Model {
         (options.signature, options.batch_size) = (signature, batch_size);
         let (py, data) = (data.py(), Data::of(data)?);
         let dataset = data.dataset();
-        Ok(json(&interruptible(py, |_| self.0.evaluate(dataset, &options))?))
+        Ok(json(&interruptible(py, |_| self.model.evaluate(dataset, &options))?))
     }
 
     fn save(&self, py: Python<'_>, folder: PathBuf, overwrite: bool) -> PyResult<()> {
         let mut options = SaveOptions::default();
         options.overwrite = overwrite;
-        py.detach(|| self.0.save_with(folder, &options)).or_raise()
+        py.detach(|| self.model.save_with(folder, &options)).or_raise()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 use std::path::PathBuf;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -128,11 +128,12 @@ impl Training {
 pub struct Trainer {
     trainer: Mutex<ringstep::Trainer>,
     options: TrainOptions,
+    is_in_job: bool,
 }
 
 impl Trainer {
-    pub fn new(model: &ringstep::Model, options: TrainOptions) -> Result<Self> {
-        Ok(Self { trainer: model.trainer(&options)?.into(), options })
+    pub fn new(model: &ringstep::Model, options: TrainOptions, is_in_job: bool) -> Result<Self> {
+        Ok(Self { trainer: model.trainer(&options)?.into(), options, is_in_job })
     }
 }
 
@@ -146,12 +147,14 @@ impl Trainer {
         on_epoch: Py<PyAny>,
         on_notice: Py<PyAny>,
     ) -> PyResult<()> {
-        let Self { trainer, options } = self;
+        let Self { trainer, options, is_in_job } = self;
         let mut trainer =
             trainer.try_lock().ok_or_else(|| raised(error!(FailedPrecondition, "it is training already")))?;
         let (py, trainer, data, validation) =
             (data.py(), &mut *trainer, Data::of(data)?, validation.map(Data::of).transpose()?);
-        let mut callbacks = Callbacks { on_step, on_epoch, on_notice, options, exception: None };
+        let stops_in_order = *is_in_job || options.output.is_some() || options.checkpoints.is_some();
+        let stop = stops_in_order.then_some(&*options.stop);
+        let mut callbacks = Callbacks { on_step, on_epoch, on_notice, stop, exception: None };
         options.stop.store(false, Relaxed);
         let outcome = stoppable(py, Some(options.stop.clone()), |_| {
             let files =
@@ -167,13 +170,13 @@ struct Callbacks<'a> {
     on_step: Option<Py<PyAny>>,
     on_epoch: Py<PyAny>,
     on_notice: Py<PyAny>,
-    options: &'a TrainOptions,
+    /// How an exception ends training where a break would save the model as complete, or leave a job behind.
+    stop: Option<&'a AtomicBool>,
     /// The first that a callback raised.
     exception: Option<PyErr>,
 }
 
 impl Callbacks<'_> {
-    /// A break would save the model as complete, so an exception asks for a checkpoint instead.
     fn call(&mut self, call: impl FnOnce(&Self, Python<'_>) -> PyResult<Py<PyAny>>) -> ControlFlow<()> {
         if self.exception.is_some() {
             return ControlFlow::Continue(());
@@ -183,7 +186,8 @@ impl Callbacks<'_> {
             Ok(false) => {}
             Err(exception) => {
                 self.exception = Some(exception);
-                self.options.stop.store(true, Relaxed);
+                let Some(stop) = self.stop else { return ControlFlow::Break(()) };
+                stop.store(true, Relaxed);
             }
         }
         ControlFlow::Continue(())

@@ -4,6 +4,7 @@ mod all_reduce;
 mod eager;
 mod job;
 mod measure;
+mod python;
 mod remote_call;
 mod report;
 mod train;
@@ -36,6 +37,8 @@ enum Suite {
     AllReduce(all_reduce::Options),
     /// A function call on a worker, over gRPC on loopback
     RemoteCall(remote_call::Options),
+    /// Calls, training and the import of the Python package
+    Python(python::Options),
 }
 
 pub fn run(project: &Project, options: Options) -> Result<()> {
@@ -49,6 +52,7 @@ pub fn run(project: &Project, options: Options) -> Result<()> {
         Suite::Job(options) => job::run(project, &options),
         Suite::Eager(options) => eager::run(project, &options),
         Suite::RemoteCall(options) => remote_call::run(project, &options),
+        Suite::Python(options) => python::run(project, &options),
         Suite::AllReduce(options) => all_reduce::run(project, &options),
     }
 }

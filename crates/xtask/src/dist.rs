@@ -1,0 +1,30 @@
+//! What users install: the program and the wheel, in `dist/`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use xshell::cmd;
+
+use crate::project::Project;
+use crate::python::Environment;
+
+const WHEEL_LIMIT_BYTES: u64 = 25_000_000;
+
+pub fn run(project: &Project) -> Result<()> {
+    let shell = &project.shell;
+    shell.remove_path("dist")?;
+    cmd!(shell, "cargo build --release --package ringstep-cli").run()?;
+    shell.copy_file(project.program(), shell.create_dir("dist/bin")?)?;
+    wheel(project, Path::new("dist")).map(drop)
+}
+
+/// Builds the wheel into a folder that holds no other.
+pub fn wheel(project: &Project, folder: &Path) -> Result<PathBuf> {
+    let (shell, python) = (&project.shell, Environment::TensorFlow.python(project)?);
+    cmd!(shell, "{python} -m maturin build --release --out {folder}").run()?;
+    let is_wheel = |path: &PathBuf| path.extension().is_some_and(|extension| extension == "whl");
+    let wheel = shell.read_dir(folder)?.into_iter().find(is_wheel).context("maturin wrote no wheel")?;
+    let bytes = wheel.metadata()?.len();
+    ensure!(bytes < WHEEL_LIMIT_BYTES, "the wheel has {bytes} bytes, and must have under {WHEEL_LIMIT_BYTES}");
+    Ok(wheel)
+}
