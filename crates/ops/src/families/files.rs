@@ -8,8 +8,15 @@ use crate::registry::Registry;
 
 /// Whether ops of this type read or write files, be they supported or not.
 pub fn touches_files(op: &str) -> bool {
-    const NAMES: [&str; 6] =
-        ["MergeV2Checkpoints", "ImmutableConst", "GenerateVocabRemapping", "LoadAndRemapMatrix", "Save", "Restore"];
+    const NAMES: [&str; 7] = [
+        "MergeV2Checkpoints",
+        "ImmutableConst",
+        "GenerateVocabRemapping",
+        "LoadAndRemapMatrix",
+        "FixedUnigramCandidateSampler",
+        "Save",
+        "Restore",
+    ];
     const PARTS: [&str; 6] = ["File", "SaveV2", "RestoreV2", "SaveSlices", "RestoreSlice", "Reader"];
     !op.starts_with("Sharded") && (NAMES.contains(&op) || PARTS.iter().any(|part| op.contains(part)))
 }

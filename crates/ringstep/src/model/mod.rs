@@ -57,7 +57,7 @@ impl FromStr for DeviceKind {
 pub struct LoadOptions {
     /// How many replicas share each batch. By default this is chosen from the usable cores and the batch.
     pub replicas: Option<usize>,
-    /// The most threads that compute; by default, one per usable core. With 1, no thread is started.
+    /// The most threads that compute; by default, one per usable core. With 1, none is started to compute.
     pub threads: Option<usize>,
     /// The kind of hardware.
     pub device: DeviceKind,
