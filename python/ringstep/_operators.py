@@ -2,17 +2,19 @@
 
 import operator
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
-from ringstep import ops
-from ringstep._native import Tensor, tensor
+from ringstep._native import Op, Tensor, tensor
+
+_op: Callable[[str], Callable[..., Any]] = cache(Op)
 
 
 def _binary(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
     def apply(self: Any, other: Any) -> Any:
         if other is None:
             return NotImplemented
-        return getattr(ops, name)(other, self) if reflected else getattr(ops, name)(self, other)
+        return _op(name)(other, self) if reflected else _op(name)(self, other)
 
     return apply
 
@@ -22,9 +24,9 @@ def _divide(x: Any, y: Any) -> Any:
 
     def real(value: Any) -> Any:
         is_integer = getattr(getattr(value, "dtype", None), "kind", "") in ("i", "u")
-        return ops.Cast(value, DstT="float64") if is_integer and isinstance(value, _CLASSES) else value
+        return _op("Cast")(value, DstT="float64") if is_integer and isinstance(value, _CLASSES) else value
 
-    return ops.RealDiv(real(x), real(y))
+    return _op("RealDiv")(real(x), real(y))
 
 
 class Operators:
@@ -53,13 +55,13 @@ class Operators:
         return _divide(other, self)
 
     def __neg__(self) -> Any:
-        return ops.Neg(self)
+        return _op("Neg")(self)
 
     def __abs__(self) -> Any:
-        return ops.Abs(self)
+        return _op("Abs")(self)
 
     def __invert__(self) -> Any:
-        return ops.LogicalNot(self)
+        return _op("LogicalNot")(self)
 
     def __getitem__(self, key: Any) -> Any:
         """Indexes by integers, slices, `None` and `...`."""
@@ -79,7 +81,7 @@ class Operators:
             else:
                 bounds.append((operator.index(item), operator.index(item) + 1, 1))
                 masks["shrink_axis_mask"] |= 1 << axis
-        return ops.StridedSlice(self, *zip(*bounds, strict=True), **masks, Index="int64") if bounds else tensor(self)
+        return _op("StridedSlice")(self, *zip(*bounds, strict=True), **masks, Index="int64") if bounds else tensor(self)
 
     def __len__(self) -> int:
         if not (shape := tensor(self).shape) or shape[0] is None:
@@ -87,7 +89,7 @@ class Operators:
         return shape[0]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(ops.Unpack(self, num=len(self)))
+        return iter(_op("Unpack")(self, num=len(self)))
 
     def __bool__(self) -> bool:
         return bool(tensor(self).numpy())

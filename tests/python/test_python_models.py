@@ -11,13 +11,8 @@ import tensorflow as tf
 import ringstep
 from ringstep import errors
 
-DTYPES = [
-    *["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"],
-    "float16",
-    "float32",
-    "float64",
-]
-DTYPES += ["complex64", "complex128", "bfloat16"]
+DTYPES = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
+DTYPES += ["bool", "bfloat16", "float16", "float32", "float64", "complex64", "complex128"]
 
 
 @pytest.fixture(scope="module")

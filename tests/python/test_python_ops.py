@@ -65,22 +65,8 @@ def test_calls_give_what_tensorflows_do(name, keywords):
 @pytest.mark.parametrize("dtype", ["float32", "int32"])
 def test_operators(dtype):
     x, y = np.array([[5, -3], [2, 7]], dtype), np.array([[2, 4], [3, 1]], dtype)
-    for name in [
-        "add",
-        "sub",
-        "mul",
-        "truediv",
-        "floordiv",
-        "mod",
-        "pow",
-        "matmul",
-        "lt",
-        "le",
-        "gt",
-        "ge",
-        "eq",
-        "ne",
-    ]:
+    arithmetic = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"]
+    for name in [*arithmetic, "lt", "le", "gt", "ge", "eq", "ne"]:
         apply = getattr(operator, name)
         expected = apply(tf.constant(x), tf.constant(y))
         for pair in [(ringstep.tensor(x), y), (x, ringstep.tensor(y)), (ringstep.Variable(x), ringstep.Variable(y))]:

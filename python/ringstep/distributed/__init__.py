@@ -31,4 +31,4 @@ def init(rank: int | None = None, size: int | None = None, address: str | None =
 def _leave_at_exit() -> None:
     """Python need not drop a group before it ends, and then the others would take this process for lost."""
     member = os.getpid()
-    atexit.register(lambda: os.getpid() == member and _native.leave())
+    atexit.register(lambda: _native.leave() if os.getpid() == member else None)
