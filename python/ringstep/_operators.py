@@ -89,7 +89,8 @@ class Operators:
         return shape[0]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(_op("Unpack")(self, num=len(self)))
+        rows: list[Tensor] = _op("Unpack")(self, num=len(self))
+        return iter(rows)
 
     def __bool__(self) -> bool:
         return bool(tensor(self).numpy())
