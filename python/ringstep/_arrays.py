@@ -9,6 +9,8 @@ from ringstep.errors import InvalidArgumentError, UnimplementedError
 
 # By `dtype.kind`, the kinds that a value may become unasked. `V` is bfloat16's.
 _WIDER_KINDS = {"b": "b", "i": "iufVc", "u": "iufVc", "f": "fVc", "c": "c"}
+# NumPy's limit, which also ends the descent into a list that holds itself.
+_MOST_AXES = 64
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
@@ -34,7 +36,7 @@ def dtype_name(dtype: Any) -> str:
 
 
 def as_dense(value: Any, preferred: str | None, narrow: bool = True) -> NDArray[Any]:
-    """A row-major array of numbers or of `bytes`, of the dtype `preferred` if the value is of that kind and fits.
+    """An array of strings as objects, or of numbers in row-major order, of the dtype `preferred` if they fit that.
 
     Otherwise arrays keep their dtype, and with `narrow` Python's numbers become float32 or int32, as in TensorFlow.
     """
@@ -42,11 +44,10 @@ def as_dense(value: Any, preferred: str | None, narrow: bool = True) -> NDArray[
     if array.size == 0 and preferred is not None:
         return np.empty(array.shape, numpy_dtype(preferred))
     if array.dtype.kind in "OSUT":
-        # NumPy's own strings lose trailing zero bytes, and turn the numbers of a mixed list into text.
-        items = np.array(value, object) if isinstance(value, bytes | str | list | tuple) else array
-        return np.array([_as_bytes(item) for item in items.flat], object).reshape(array.shape)
+        # NumPy has turned the numbers of a mixed list into text.
+        return np.asarray(value if isinstance(value, list | tuple) else array, object)
     wishes = [preferred] if preferred is not None else []
-    if narrow and _is_untyped(value):
+    if narrow and _is_untyped(_first(value)):
         wishes += {"f": ["float32"], "i": ["int32"]}.get(array.dtype.kind, [])
     fitting = (dtype for dtype in map(numpy_dtype, wishes) if _fits(array, dtype))
     return np.asarray(array, next(fitting, array.dtype.newbyteorder("=")), order="C")
@@ -54,6 +55,9 @@ def as_dense(value: Any, preferred: str | None, narrow: bool = True) -> NDArray[
 
 def _as_array(value: Any) -> NDArray[Any]:
     try:
+        # NumPy's own strings would each take the room of the longest, and lose their trailing zero bytes.
+        if type(_first(value)) in (bytes, str):
+            return np.asarray(value, object)
         if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
             return np.from_dlpack(value)
         return np.asarray(value)
@@ -61,17 +65,15 @@ def _as_array(value: Any) -> NDArray[Any]:
         raise InvalidArgumentError(f"cannot make a tensor of this {type(value).__name__}: {error}") from error
 
 
-def _as_bytes(item: object) -> bytes:
-    if isinstance(item, str):
-        return item.encode()
-    if isinstance(item, bytes):
-        return item
-    raise InvalidArgumentError(f"a tensor holds numbers of one dtype or strings, and not the object {item!r:.60}")
+def _first(value: object) -> object:
+    for _ in range(_MOST_AXES):
+        if not (isinstance(value, list | tuple) and value):
+            break
+        value = value[0]
+    return value
 
 
 def _is_untyped(value: object) -> bool:
-    while isinstance(value, list | tuple) and value:
-        value = value[0]
     return not hasattr(value, "dtype") and isinstance(value, int | float | list | tuple | range)
 
 

@@ -98,6 +98,9 @@ class Operators:
     def __int__(self) -> int:
         return int(tensor(self).numpy().item())
 
+    def __index__(self) -> int:
+        return operator.index(tensor(self).numpy())
+
     def __float__(self) -> float:
         return float(tensor(self).numpy().item())
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from ringstep import _native, ops
 from ringstep._native import Op, Tensor, tensor
+from ringstep.errors import InvalidArgumentError
 
 
 class Concrete:
@@ -73,11 +74,16 @@ def gradient(function: Callable[..., Any], arguments: int | Sequence[int] = 0) -
     """
     total = Traced(lambda *inputs: ops.Sum(ops.Reshape(function(*inputs), [-1]), 0))
 
+    positions = [arguments] if isinstance(arguments, int) else list(arguments)
+
     def slopes(*inputs: Tensor) -> Any:
         forward = total.concrete(*inputs)
+        for dtype in [*(inputs[index].dtype for index in positions), *forward.output_dtypes]:
+            if "float" not in str(dtype):
+                raise InvalidArgumentError(f"a gradient needs floating-point arguments and results, and not {dtype}")
         taken = [*inputs, *forward.captured]
         one = tensor(1, forward.output_dtypes[0])
         found = ops.SymbolicGradient(input=[*taken, one], Tout=[each.dtype for each in taken], f=forward)[: len(inputs)]
-        return found[arguments] if isinstance(arguments, int) else tuple(found[index] for index in arguments)
+        return found[arguments] if isinstance(arguments, int) else tuple(found[index] for index in positions)
 
     return Traced(slopes)

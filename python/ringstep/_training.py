@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypedDict
 
 from ringstep import _native
 from ringstep._data import Data, Path, as_list, examples
+from ringstep.errors import InvalidArgumentError
 
 Report: TypeAlias = dict[str, float]
 Callback: TypeAlias = Callable[[Report], object]
@@ -126,6 +127,9 @@ class Trainer:
 def _check(given: Mapping[str, Any]) -> None:
     if unknown := given.keys() - TrainOptions.__annotations__.keys():
         raise TypeError(f"training has no option {min(unknown)!r}; it has {', '.join(TrainOptions.__annotations__)}")
+    for name, value in given.items():
+        if TrainOptions.__annotations__[name] is int and isinstance(value, int) and value < 0:
+            raise InvalidArgumentError(f"`{name}` cannot be negative")
     if ("loss" in given) == ("step" in given):
         raise TypeError("give either a `loss`, or as `step` the signature of a whole training step")
     for needed, names in _NEEDS.items():

@@ -130,6 +130,7 @@ def test_inputs_are_let_go(calls):
         (["1"], "does not fit"),
         ([[1], [2, 3]], "cannot make a tensor"),
         ([1, None], "object"),
+        ([["a"], ["b", "c"]], "one length"),
         ([1, "a"], "object 1"),
         (np.array(["2020"], "datetime64[Y]"), "datetime64"),
     ],

@@ -107,6 +107,7 @@ def test_tensors_and_variables_do_not_follow_their_arrays():
         (lambda: ops.Mul(x=ringstep.tensor(1), y=0.5), errors.InvalidArgumentError, "int32 but is float32"),
         (lambda: ops.MatMul(a=MATRIX, b=MATRIX), errors.InvalidArgumentError, "MatMul"),
         (lambda: ringstep.tensor(300, "uint8"), errors.InvalidArgumentError, "Cast"),
+        (lambda: ringstep.gradient(lambda x: x * x)(3), errors.InvalidArgumentError, "floating-point"),
         (lambda: ringstep.Device("GPU:7"), errors.NotFoundError, "GPU:7"),
         (lambda: ringstep.ParallelDevice(["CPU:0"]).pack([1, 2]), errors.InvalidArgumentError, "1 components"),
         (lambda: ringstep.trace(lambda x: x if x > 0 else -x)(1), errors.FailedPreconditionError, "traced"),

@@ -154,6 +154,7 @@ def test_batches_that_raise_are_an_error():
         ({"loss": None}, TypeError, "either a `loss`"),
         ({"epoch": 3}, TypeError, "no option 'epoch'"),
         ({"epochs": "3"}, TypeError, "epochs"),
+        ({"epochs": -1}, errors.InvalidArgumentError, "`epochs` cannot be negative"),
         ({"monitor": "loss"}, TypeError, "needs `patience`"),
         ({"optimizer": "nadam"}, errors.Error, "nadam"),
         ({"batch_size": 0}, errors.InvalidArgumentError, "batch size"),

@@ -186,7 +186,7 @@ fn common_scalar(value: &Bound<'_, PyAny>, preferred: Option<DType>) -> Option<T
     }
 }
 
-/// The value as an array with a tensor's layout, or as one of `bytes` objects.
+/// The value as an array with a tensor's layout, or as one of objects.
 fn dense<'py>(value: &Bound<'py, PyAny>, preferred: Option<DType>) -> PyResult<(Bound<'py, PyUntypedArray>, DType)> {
     static AS_DENSE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     // The import comes first, as it fails cleanly where NumPy is missing.
@@ -204,9 +204,22 @@ fn dense<'py>(value: &Bound<'py, PyAny>, preferred: Option<DType>) -> PyResult<(
     }
 }
 
+fn bytes_of(item: &Bound<'_, PyAny>) -> PyResult<Vec<u8>> {
+    if let Ok(text) = item.cast::<PyString>() {
+        // Unlike `to_str`, this leaves no copy behind in the caller's string.
+        return Ok(text.encode_utf8()?.as_bytes().to_vec());
+    }
+    let Ok(bytes) = item.cast::<PyBytes>() else {
+        let shown = item.repr()?.to_string();
+        let cause = "a tensor holds strings or numbers of one dtype, in rows of one length";
+        return Err(raised(error!(InvalidArgument, "{cause}, and not the object {shown:.60}")));
+    };
+    Ok(bytes.as_bytes().to_vec())
+}
+
 fn copied(array: &Bound<'_, PyUntypedArray>, dtype: DType) -> PyResult<Tensor> {
     if dtype == DType::String {
-        let text = |item: PyResult<Bound<'_, PyAny>>| Ok(item?.cast::<PyBytes>()?.as_bytes().to_vec());
+        let text = |item: PyResult<Bound<'_, PyAny>>| bytes_of(&item?);
         let strings = array.getattr(intern!(array.py(), "flat"))?.try_iter()?.map(text).collect::<PyResult<_>>()?;
         return Tensor::from_strings(array.shape(), strings).or_raise();
     }
