@@ -24,7 +24,7 @@ enum Command {
     Inspect(inspect::Inspect),
     Run(run::Run),
     Evaluate(evaluate::Evaluate),
-    Train(train::Train),
+    Train(Box<train::Train>),
     Launch(launch::Launch),
     Worker(worker::Worker),
     Bench(bench::Bench),
