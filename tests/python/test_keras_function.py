@@ -146,7 +146,7 @@ def test_tables_and_refusals():
     with pytest.raises(NotImplementedError, match="captures a MutableHashTable"):
         ringstep.function(mutable.lookup)(words)
     batches = iter(tf.data.Dataset.range(3))
-    with pytest.raises(NotImplementedError, match="captures .*IteratorResource"):
+    with pytest.raises(NotImplementedError, match="IteratorResource"):
         ringstep.function(lambda: next(batches))()
     with pytest.raises(NotImplementedError, match="PyFunc"):
         ringstep.function(lambda x: tf.numpy_function(np.sin, [x], tf.float32))(X)

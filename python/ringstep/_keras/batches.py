@@ -17,8 +17,8 @@ from ringstep._keras.tracing import Trace
 from ringstep._native import Held, Replicas
 from ringstep.errors import FailedPreconditionError, InvalidArgumentError
 
-Find = Callable[[Any, Any], tuple[Trace, list[Any]]]
-"""As `Tracer.find`."""
+Find = Callable[[Any], tuple[Trace, list[Any]]]
+"""Gives the trace of a step for a batch, and the flat arrays of that batch."""
 Outcome = tuple[Trace, list[Any]]
 """The trace of the last step that ran, and its flat results."""
 
@@ -33,11 +33,12 @@ class Arrays:
         arrays = tf.nest.map_structure(lambda array: None if array is None else as_dense(array, None), arrays)
         columns = [array for array in tf.nest.flatten(arrays) if array is not None]
         self.columns = list(map(Held, columns))
-        self.first_batch = tf.nest.map_structure(lambda x: None if x is None else x[: self.batch_size], arrays)
-        # One trace serves a short last batch too.
-        size = min(self.rows, self.batch_size)
-        size = None if self.rows % size else size
-        self.shapes = tuple((size, *array.shape[1:]) for array in columns)
+        # As in Keras, a short last batch has a trace of its own: what a step reports can depend on a static size.
+        self.whole_rows = self.rows - self.rows % self.batch_size
+        self.whole_batch, self.short_batch = (
+            tf.nest.map_structure(lambda array, rows=rows: None if array is None else array[rows], arrays)
+            for rows in (slice(self.batch_size), slice(self.whole_rows, None))
+        )
         self._replicas, self._orders = replicas, None
         if adapter._shuffle:
             # Keras's own order, as one batch of row numbers for each epoch.
@@ -66,9 +67,13 @@ class _ArrayPass(Iterator[int]):
         arrays, starts = self._arrays, [next(self), *islice(self._starts, steps - 1)]
         if starts[0] == 0:
             self._order = arrays.next_order()
-        trace, _ = find((arrays.first_batch,), arrays.shapes)
-        stop = min(arrays.rows, starts[-1] + arrays.batch_size)
-        return trace, trace.steps(arrays.columns, self._order, starts[0], stop, arrays.batch_size)
+        first, stop = starts[0], min(arrays.rows, starts[-1] + arrays.batch_size)
+        middle = min(stop, arrays.whole_rows)
+        for batch, start, end in ((arrays.whole_batch, first, middle), (arrays.short_batch, middle, stop)):
+            if start < end:
+                trace, _ = find(batch)
+                results = trace.steps(arrays.columns, self._order, start, end, arrays.batch_size)
+        return trace, results
 
 
 class _DatasetPass(Iterator[Any]):
@@ -86,7 +91,7 @@ class _DatasetPass(Iterator[Any]):
     def run(self, find: Find, steps: int) -> Outcome:
         outcome = None
         for batch in islice(self, steps):
-            trace, arrays = find((batch,), None)
+            trace, arrays = find(batch)
             if self._replicas.processes > 1:
                 # Each process may shuffle or augment in its own way, and all must step on the same batch.
                 arrays = [_of_rank_0(array, self._replicas) for array in arrays]

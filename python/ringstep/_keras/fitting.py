@@ -156,10 +156,10 @@ class _Session:
         for trace in self._used:
             trace.give_back()
 
-    def _find(self, mode: str, arguments: Any, shapes: Any) -> tuple[Trace, list[Any]]:
+    def _find(self, mode: str, batch: Any) -> tuple[Trace, list[Any]]:
         step = getattr(self._model, f"{mode}_step")
         tracer: Tracer = self._kept(mode, "tracer", lambda: Tracer(step, reduce_retracing=True))
-        trace, arrays = tracer.find(self.replicas, arguments, shapes)
+        trace, arrays = tracer.find(self.replicas, (batch,))
         if trace not in self._used:
             self._used.add(trace)
             if self.replicas.processes > 1:

@@ -79,7 +79,7 @@ class Tracer:
         self._by_shapes: dict[Hashable, Trace] = {}
         self.traces: dict[tuple[str, Replicas], Trace] = {}
 
-    def find(self, replicas: Replicas, arguments: Any, shapes: Shapes | None) -> tuple[Trace, list[Any]]:
+    def find(self, replicas: Replicas, arguments: Any, shapes: Shapes | None = None) -> tuple[Trace, list[Any]]:
         """The trace for `function(*arguments)`, and its inputs. A new trace is for these `shapes`, if any."""
         arrays: list[Any] = []
         layout = _layout(arguments, arrays)
