@@ -56,6 +56,8 @@ impl Special {
             ScaledK1 => xsf::bessel_k1e(x),
             Y0 => xsf::bessel_y0(x),
             Y1 => xsf::bessel_y1(x),
+            // At its pole TensorFlow's Digamma is infinite, but its Polygamma of order 0 is not a number.
+            Polygamma if x == 0.0 && y == 0.0 => f64::NAN,
             Polygamma if x == 0.0 => Digamma.at([y, 0.0, 0.0]),
             Polygamma if x < 0.0 || x != x.floor() => f64::NAN,
             Polygamma => (-1f64).powf(x + 1.0) * libm::tgamma(x + 1.0) * zeta(x + 1.0, y),

@@ -16,11 +16,11 @@ pub fn run(project: &Project, wanted: &[String], seconds: u32) -> Result<()> {
     cmd!(shell, "{python} tests/fuzz_seeds.py {targets}").run()?;
     // Naming the platform keeps the flags away from build scripts.
     let host = cmd!(shell, "rustc --print host-tuple").read()?;
-    cmd!(shell, "cargo build --release --package ringstep-fuzz --target {host} --target-dir {folder}")
+    cmd!(shell, "cargo build --release --package ringstep-fuzz --examples --target {host} --target-dir {folder}")
         .envs([("RUSTFLAGS", INSTRUMENTED), ("CARGO_PROFILE_RELEASE_OPT_LEVEL", "1")])
         .run()?;
 
-    let (fuzzer, seconds) = (folder.join(host).join("release/ringstep-fuzz"), seconds.to_string());
+    let (fuzzer, seconds) = (folder.join(host).join("release/examples/ringstep-fuzz"), seconds.to_string());
     let named = wanted.iter().map(|name| targets.join(name)).collect();
     for target in if wanted.is_empty() { shell.read_dir(&targets)? } else { named } {
         let scratch = shell.create_temp_dir()?;

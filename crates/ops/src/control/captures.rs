@@ -154,10 +154,11 @@ fn local_name(functions: &Functions, (function, at): &Site, tensor: &Endpoint) -
         None => &OpSignature::from_proto(functions.get(&source.op)?.signature.as_ref()?).ok()?,
     };
     let (mut attrs, mut port) = (light_attrs(source, &Attrs::default()).ok()?, tensor.port);
-    signature.attrs.iter().for_each(|declared| match (attrs.find(&declared.name), &declared.default) {
-        (None, Some(default)) => attrs.set(&declared.name, default.clone()),
-        _ => {}
-    });
+    for declared in &signature.attrs {
+        if let (None, Some(default)) = (attrs.find(&declared.name), &declared.default) {
+            attrs.set(&declared.name, default.clone());
+        }
+    }
     for output in &signature.outputs {
         match port.checked_sub(output.dtypes(&attrs).ok()?.len()) {
             Some(rest) => port = rest,
