@@ -53,8 +53,8 @@ def op_graphs():
                     yield graph.as_graph_def()
 
 
-def text(name="bytes"):
-    return v1.placeholder(tf.string, [], name)
+def text():
+    return v1.placeholder(tf.string, [], "bytes")
 
 
 def rows():
@@ -75,17 +75,6 @@ def example():
     }
     tf.io.parse_single_example(record, features)
     tf.io.parse_single_sequence_example(record, None, features)
-
-
-def vocabulary():
-    path = text("path")
-    for key, value in [(-2, -1), (0, 1)]:
-        table = tf.raw_ops.AnonymousHashTable(key_dtype=tf.string, value_dtype=tf.int64)
-        ready = tf.raw_ops.InitializeTableFromTextFileV2(
-            table_handle=table, filename=path, key_index=key, value_index=value
-        )
-        with tf.control_dependencies([ready]):
-            tf.raw_ops.LookupTableSizeV2(table_handle=table)
 
 
 def each(make, choices):
@@ -141,7 +130,7 @@ def targets(scratch):
     yield "data.tfrecord", rows, [records]
     yield "pattern", pattern, [rb"(?i)\bs(?P<a>[[:alpha:]\d_]+?)\Q.\E|\p{Greek}{2,3}\x{f6}$", rb"\1\\"]
     yield "example", example, [serialized]
-    yield "vocabulary", vocabulary, [b"a\t1\r\nb\t2\n"]
+    yield "vocabulary", None, [b"a\t1\r\nb\t2\n"]
     yield "csv-op", each(tf.io.decode_csv, [[[1], [1.0], [""]]]), [b'1,2.5,"a""b"']
     yield "number", each(tf.strings.to_number, [tf.float32, tf.float64, tf.int64]), [b" -0x1.8p3", b"1e5", b"inf"]
     yield (

@@ -124,6 +124,8 @@ def test_matching_files_are_tensorflows(program, tmp_path):
 
 @pytest.mark.parametrize("sharded", [False, True])
 def test_a_saver_writes_what_tensorflow_restores_and_reads_what_it_wrote(sharded, program, tmp_path):
+    # TensorFlow's shards race to make this.
+    (tmp_path / "theirs/model_temp").mkdir(parents=True)
     table = np.arange(60, dtype=np.float32).reshape(10, 6)
     with tf.Graph().as_default() as graph:
         devices = iter(["/cpu:0", "/cpu:1", "/cpu:0"] * 9)

@@ -4,13 +4,13 @@ use std::sync::LazyLock;
 
 use ringstep::{Dataset, LoadOptions, Model, Result, RunOptions, Signature, Tensor};
 
-use crate::{SCRATCH, TARGET, file};
+use crate::{TARGET, file};
 
 static ENDS: LazyLock<Vec<Signature>> = LazyLock::new(|| ends().expect("the target's graph runs"));
 
 fn ends() -> Result<Vec<Signature>> {
     let mut options = LoadOptions::default();
-    (options.threads, options.allowed_paths) = (Some(1), vec![SCRATCH.clone()]);
+    options.threads = Some(1);
     let model = Model::load_with(TARGET.join("graph.pb"), &options)?;
     let nothing = Dataset::from_arrays::<&str>([]);
     let ends = model.inspect()?.graph.into_iter().flat_map(|graph| graph.outputs);
@@ -25,10 +25,7 @@ pub fn data_file(name: &str, bytes: &[u8]) -> Result<()> {
     Dataset::read(file(name, bytes)?).map(|data| run(&data))
 }
 
-/// Feeds the bytes themselves or, to a placeholder called `path`, a file that holds them.
 pub fn string(bytes: &[u8]) -> Result<()> {
-    let name = &ENDS[0].inputs()[0].name;
-    let value = if name == "path" { file("input", bytes)?.into_os_string().into_encoded_bytes() } else { bytes.into() };
-    run(&Dataset::from_arrays([(name, Tensor::string(value))]));
+    run(&Dataset::from_arrays([("bytes", Tensor::string(bytes))]));
     Ok(())
 }

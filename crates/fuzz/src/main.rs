@@ -13,8 +13,9 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use ringstep::Result;
+use ringstep::{DType, Result};
 use ringstep_collective::launch::Ticket;
+use ringstep_text::table::Vocabulary;
 use ringstep_trust::{Secret, secure_as_client, secure_as_server};
 
 static TARGET: LazyLock<PathBuf> = LazyLock::new(|| std::env::var_os("RINGSTEP_FUZZ").expect("a target").into());
@@ -28,6 +29,7 @@ fn feed(bytes: &[u8]) {
         "text-graph" => models::text_graph(bytes),
         "graph" => models::graph(bytes),
         "handshake" => handshake(bytes),
+        "vocabulary" => vocabulary(bytes),
         "launcher" => launcher(&String::from_utf8_lossy(bytes)),
         _ if name.starts_with("data.") => feeds::data_file(&name, bytes),
         _ => feeds::string(bytes),
@@ -49,6 +51,13 @@ fn file(name: impl AsRef<Path>, bytes: &[u8]) -> Result<PathBuf> {
     std::fs::create_dir_all(path.parent().unwrap_or(&SCRATCH))?;
     std::fs::write(&path, bytes)?;
     Ok(path)
+}
+
+fn vocabulary(bytes: &[u8]) -> Result<()> {
+    for (fields, value) in [([-2, -1], DType::I64), ([0, 1], DType::I64), ([1, 0], DType::F32)] {
+        _ = Vocabulary { fields, delimiter: b'\t', lines: None, offset: 0 }.read(bytes, [DType::String, value]);
+    }
+    Ok(())
 }
 
 /// Reads variables, one a line, and joins nothing. A descriptor's number would name one of the fuzzer's own.
