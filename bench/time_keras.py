@@ -2,6 +2,7 @@
 
 import time
 from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
 from typing import Any
 
 import keras
@@ -23,6 +24,7 @@ def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--jit", action="store_true", help="compile with XLA")
     parser.add_argument("--mirrored", action="store_true", help="use MirroredStrategy")
+    parser.add_argument("--ringstep", action="store_true", help="train with ringstep.fit")
     arguments = parser.parse_args()
 
     with two_mirrored_devices() if arguments.mirrored else nullcontext():
@@ -40,7 +42,8 @@ def main() -> None:
         on_epoch_end=lambda *_: report_epoch(time.perf_counter() - starts[-1]),
     )
     x, y = load_examples(arguments.data)
-    model.fit(x, y, batch_size=arguments.batch_size, epochs=arguments.epochs, verbose=0, callbacks=[timer])
+    fit = import_module("ringstep").fit if arguments.ringstep else keras.Model.fit
+    fit(model, x, y, batch_size=arguments.batch_size, epochs=arguments.epochs, verbose=0, callbacks=[timer])
 
 
 if __name__ == "__main__":

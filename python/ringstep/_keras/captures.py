@@ -15,15 +15,15 @@ def owners(concrete: Any) -> dict[int, Any]:
     wanted = {id(tensor) for tensor in concrete.captured_inputs if tensor.dtype == tf.resource}
 
     def among(candidates: Any) -> dict[int, Any]:
+        # The result of an assignment borrows its variable's handle.
+        candidates = (each for each in candidates if not hasattr(each, "_parent_op"))
         # Asking a variable for its handle would give it back.
         handles = ((vars(each).get("_handle", vars(each).get("_resource_handle_value")), each) for each in candidates)
         return {id(handle): each for handle, each in handles if id(handle) in wanted}
 
     found = among(concrete.variables)
     if len(found) < len(wanted):
-        # A table that adds buckets for unknown keys has no handle of its own, and an assignment's result borrows one.
-        others = (each for each in living(tf.Variable, LookupInterface) if not hasattr(each, "_parent_op"))
-        found = among(others) | found
+        found = among(living(tf.Variable, LookupInterface)) | found
     return found
 
 

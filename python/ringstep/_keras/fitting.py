@@ -130,7 +130,7 @@ class _Session:
         """Runs an epoch in the mode `train` or `test`, and returns its logs."""
         model, flag = self._model, "stop_training" if mode == "train" else "stop_evaluating"
         begin, end = (_hooks(callbacks, mode, moment) for moment in ("begin", "end"))
-        is_watched = any(not isinstance(callback, keras.callbacks.ProgbarLogger) for callback, _ in begin + end)
+        is_watched = any(type(callback) is not keras.callbacks.ProgbarLogger for callback, _ in begin + end)
         # A dataset tells its end only when it is read, and a flag that is already set allows one more step.
         in_stretches = batches.arrays is not None and not is_watched and not getattr(model, flag)
         find = partial(self._find, mode)
@@ -187,4 +187,5 @@ def _hooks(callbacks: Any, mode: str, moment: str) -> list[tuple[Any, Any]]:
         methods = {each: getattr(getattr(callback, each), "__func__", None) for each in names}
         return any(all(method is not getattr(kind, each) for kind in idle) for each, method in methods.items())
 
-    return [(callback, getattr(callback, name)) for callback in callbacks.callbacks if does_something(callback)]
+    members = callbacks.callbacks if type(callbacks) is kinds.CallbackList else [callbacks]
+    return [(callback, getattr(callback, name)) for callback in members if does_something(callback)]

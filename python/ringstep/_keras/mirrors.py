@@ -39,7 +39,8 @@ class Mirror:
         self.is_taken = False
         self.is_in_pipeline = id(self.handle) in _in_pipelines
         self._variable = weakref.ref(variable)
-        self._class, self._dtype = type(variable), variable.dtype
+        self._class: Any = type(variable)
+        self._dtype = variable.dtype
 
     @staticmethod
     def of(variable: Any) -> "Mirror":

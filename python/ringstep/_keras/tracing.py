@@ -149,7 +149,7 @@ class _Identity:
 
 def _layout(value: Any, arrays: list[Any]) -> Hashable:
     """All that a trace depends on but the tensors, which it appends to `arrays` in the order of `tf.nest.flatten`."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is tuple or kind is list:
         return (kind, *[_layout(item, arrays) for item in value])
     if kind is dict:
