@@ -29,7 +29,7 @@ def plain_export(folder, layer):
 def test_a_plain_export_that_lost_its_training_mode_is_refused(program, tmp_path, layer, cause):
     subject = plain_export(tmp_path, layer())
     model, options = subject.train_call(program, ONE_STEP, "label")
-    program.refuses("train", model, naming=[cause, "--signature serving_default"], **options)
+    program.refuses("train", model, naming=[cause, "ringstep.export", "--signature serving_default"], **options)
 
 
 def test_a_plain_export_trains_in_inference_mode_when_asked(program, tmp_path):

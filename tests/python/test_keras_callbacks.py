@@ -83,8 +83,9 @@ def test_weights_are_not_copied_for_a_callback_that_does_not_read_them(monkeypat
     monkeypatch.setattr(Mirror, "take", lambda mirror: (taken.append(id(mirror.handle)), take(mirror)))
     losses = []
     logger = callbacks.LambdaCallback(on_train_batch_end=lambda _, logs: losses.append(logs["loss"]))
-    ringstep.fit(model, **BASE, verbose=0, callbacks=[logger])
-    assert len(losses) == 12
+    # Whole batches only, as tracing a short one is a use of the weights.
+    ringstep.fit(model, X, Y, 10, 3, verbose=0, callbacks=[logger])
+    assert len(losses) == 15
     assert [taken.count(id(weight.handle)) for weight in model.weights] == [1] * 4
 
 
