@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 from functools import cache
 from pathlib import Path
 
@@ -15,6 +16,9 @@ from harness.program import Program  # noqa: E402
 # TensorFlow and Keras read these when they are imported.
 os.environ.update(NO_GCE_CHECK="true", KERAS_BACKEND="tensorflow", CUDA_VISIBLE_DEVICES="-1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+# A shell's background jobs ignore Ctrl-C and pass that on, and the tests that send it would then never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 ROOT = Path(__file__).parent.parent
 PROGRAM = Path(os.environ.get("RINGSTEP", ROOT / "target/release/ringstep")).resolve()
