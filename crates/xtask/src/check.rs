@@ -35,16 +35,11 @@ fn loom(project: &Project) -> Result<()> {
     Ok(())
 }
 
-pub fn build(project: &Project) -> Result<()> {
-    // With `--tests`, Cargo picks the features that `cargo test` did, so one build serves both.
-    Ok(cmd!(project.shell, "cargo build --release --workspace --lib --bins --examples --tests").run()?)
-}
-
 pub fn pytest(project: &Project, arguments: &[String]) -> Result<()> {
     let python = Environment::TensorFlow.python(project)?;
     // For its `torchrun`.
     let torch = Environment::Torch.python(project)?;
-    build(project)?;
+    project.build()?;
     let pytest = cmd!(project.shell, "{python} -m pytest {arguments...}");
     pytest.env("RINGSTEP", project.program()).env("RINGSTEP_PYTHON_TORCH", torch).run()?;
     Ok(())

@@ -5,14 +5,13 @@ use std::path::Path;
 use anyhow::Result;
 use xshell::cmd;
 
-use crate::check;
 use crate::project::Project;
 use crate::python::Environment;
 
 pub fn run(project: &Project, corpus: &Path) -> Result<()> {
     let (shell, corpus) = (&project.shell, std::path::absolute(corpus)?);
     let (python, program) = (Environment::TensorFlow.python(project)?, project.program());
-    check::build(project)?;
+    project.build()?;
 
     let (generator, generated) = (corpus.join("generate.py"), project.target.join("corpus"));
     let (stamp, recipe) =

@@ -13,7 +13,7 @@ const WHEEL_LIMIT_BYTES: u64 = 25_000_000;
 pub fn run(project: &Project) -> Result<()> {
     let shell = &project.shell;
     shell.remove_path("dist")?;
-    cmd!(shell, "cargo build --release --package ringstep-cli").run()?;
+    project.build()?;
     shell.copy_file(project.program(), shell.create_dir("dist/bin")?)?;
     wheel(project, Path::new("dist")).map(drop)
 }

@@ -46,6 +46,12 @@ impl Project {
         Ok(Self { shell, target: metadata.target_directory, packages: metadata.packages })
     }
 
+    /// Builds the libraries, the program and the examples. With those, Cargo picks the features that `cargo test`
+    /// does, so one build serves every task.
+    pub fn build(&self) -> Result<()> {
+        Ok(cmd!(self.shell, "cargo build --release --workspace --lib --bins --examples").run()?)
+    }
+
     /// Where a release build puts the `ringstep` program.
     pub fn program(&self) -> PathBuf {
         self.target.join("release").join(format!("ringstep{EXE_SUFFIX}"))

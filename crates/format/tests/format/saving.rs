@@ -92,7 +92,7 @@ fn a_failed_save_leaves_nothing() {
     let target = scratch.path().join("out");
     assert_fails(model.save(&target, &[Tensor::scalar(1f32)], &[], false), &["`w` is float32 [2], not float32 []"]);
     assert_fails(model.save(&target, &values(&model), &[("../../x", b"")], false), &["not a name within"]);
-    assert_fails(open("constants/graph.pb").save(&target, &[], &[], false), &["frozen graph"]);
+    assert_fails(open("constants/graph.pb").save(&target, &[], &[], false), &["only a SavedModel"]);
     assert!(names_in(scratch.path()).is_empty());
 }
 

@@ -26,7 +26,6 @@ pub fn run(project: &Project, options: &Options) -> Result<()> {
     let package = cmd!(shell, "{python} -c {locate}").read()?;
     let (ours, theirs) =
         (project.target.join("release/examples/time_eager"), project.target.join("time_eager_tensorflow"));
-    cmd!(shell, "cargo build --release --package ringstep --example time_eager").run()?;
     cmd!(
         shell,
         "c++ -std=c++17 -O2 bench/time_eager.cc -o {theirs} -I{package}/include -L{package} -Wl,-rpath,{package}"

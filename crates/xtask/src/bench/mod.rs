@@ -12,7 +12,6 @@ mod workload;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use xshell::cmd;
 
 use crate::project::Project;
 
@@ -42,7 +41,7 @@ enum Suite {
 }
 
 pub fn run(project: &Project, options: Options) -> Result<()> {
-    cmd!(project.shell, "cargo build --release --package ringstep-cli").run()?;
+    project.build()?;
     project.shell.set_var("CUDA_VISIBLE_DEVICES", "-1");
     project.shell.set_var("JAX_PLATFORMS", "cpu");
     project.shell.set_var("TF_CPP_MIN_LOG_LEVEL", "2");

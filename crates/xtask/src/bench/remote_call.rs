@@ -29,7 +29,6 @@ pub struct Options {
 
 pub fn run(project: &Project, options: &Options) -> Result<()> {
     let (shell, python) = (&project.shell, Environment::TensorFlow.python(project)?);
-    cmd!(shell, "cargo build --release --package ringstep --example time_remote_call").run()?;
     let (client, seconds) = (project.target.join("release/examples/time_remote_call"), options.seconds.to_string());
     let mut worker = Command::new(project.program())
         .args(["worker", "--listen", "0"])
