@@ -13,6 +13,8 @@ sys.path.append(str(Path(__file__).parent / "ops"))
 
 import numpy as np
 import op_oracle
+import pyarrow as pa
+import pyarrow.parquet as pq
 import tensorflow as tf
 from google.protobuf import text_format
 from op_cases import CASES
@@ -97,9 +99,14 @@ def record(scratch):
     return scratch.read_bytes(), example.SerializeToString()
 
 
-def npy(array):
-    np.save(file := io.BytesIO(), array)
+def written(save, *arguments, **options):
+    save(file := io.BytesIO(), *arguments, **options)
     return file.getvalue()
+
+
+def parquet(column):
+    table = pa.table({"x": column})
+    return written(lambda file: pq.write_table(table, file, compression="none", store_schema=False))
 
 
 def targets(scratch):
@@ -116,7 +123,7 @@ def targets(scratch):
     yield "text-graph", None, [text_format.MessageToString(graph, as_one_line=True).encode() for graph in graphs[::8]]
     yield "handshake", None, [b"ringstep trust 1" + bytes(96)]
     yield "launcher", None, LAUNCHERS
-    yield "data.npy", rows, [npy(x) for x in (image, image.T, np.array(["a", "bc"]), np.ones(3, ">f8"))]
+    yield "data.npy", rows, [written(np.save, x) for x in (image, image.T, np.array(["a", "bc"]), np.ones(3, ">f8"))]
     yield (
         "data.csv",
         rows,
@@ -127,6 +134,8 @@ def targets(scratch):
         rows,
         [b'{"x": [[1, 2.5e1], [3, -4]]}\n{"x": [[0, 1], [2, 3]]}\n', b'{"a": "\\u00e9", "b": true}'],
     )
+    yield "data.npz", rows, [written(save, x=image) for save in (np.savez, np.savez_compressed)]
+    yield "data.parquet", rows, [parquet([[1.5, 2.0], [3.0, 4.0]]), parquet(["a", "b", "a"])]
     yield "data.tfrecord", rows, [records]
     yield "pattern", pattern, [rb"(?i)\bs(?P<a>[[:alpha:]\d_]+?)\Q.\E|\p{Greek}{2,3}\x{f6}$", rb"\1\\"]
     yield "example", example, [serialized]
