@@ -42,9 +42,13 @@ GREEDY = {
 }
 
 
-@pytest.mark.parametrize("name", GREEDY)
-def test_a_terabyte_is_refused_under_a_cap(name, program, tmp_path):
-    fetch = frozen(tmp_path / "graph.pb", lambda: GREEDY[name](v1.placeholder(tf.int64, [], "n")))
+# This one is within the limit on ragged tensors, but its positions are not within the cap.
+BEYOND_THE_CAP = GREEDY | {"ragged_range": lambda n: tf.ragged.range(200 * n).values}
+
+
+@pytest.mark.parametrize("name", BEYOND_THE_CAP)
+def test_too_much_is_refused_at_once_under_a_cap(name, program, tmp_path):
+    fetch = frozen(tmp_path / "graph.pb", lambda: BEYOND_THE_CAP[name](v1.placeholder(tf.int64, [], "n")))
     inputs = program.npz("n.npz", n=np.int64(SIDE))
     # With one second of processor time, anything but a refusal at once ends in a signal.
     command = [

@@ -4,7 +4,7 @@ mod variants;
 
 use std::ops::Range;
 
-use ringstep_tensor::{DType, Result, Shape, Tensor, bail, ensure};
+use ringstep_tensor::{DType, Result, Shape, Tensor, bail, ensure, fits_in_memory};
 use ringstep_text::example::longest;
 
 use super::common::{expect_rank, natural, sizes_tensor};
@@ -14,6 +14,16 @@ use crate::{Kernel, Lowering};
 
 /// The most rows or values that an op may spell out from a few numbers.
 const MAX_SPELT_OUT: usize = 1 << 28;
+/// What each of those takes meanwhile, in lists of positions that double as they grow.
+const WORKING_BYTES: usize = 64;
+
+fn check_spelt_out(count: usize, what: &str) -> Result<()> {
+    ensure!(count <= MAX_SPELT_OUT, "there are more than {MAX_SPELT_OUT} {what}");
+    if !fits_in_memory(count * WORKING_BYTES) {
+        bail!(ResourceExhausted, "{count} {what} are beyond the memory limit");
+    }
+    Ok(())
+}
 
 pub(super) fn declare(ops: &mut Registry) {
     variants::declare(ops);
@@ -54,9 +64,9 @@ impl Splits {
 
     pub fn of_lengths(lengths: impl IntoIterator<Item = usize>) -> Result<Self> {
         let (lengths, mut splits) = (lengths.into_iter(), vec![0usize]);
-        ensure!(lengths.size_hint().0 <= MAX_SPELT_OUT, "there are more than {MAX_SPELT_OUT} rows");
+        check_spelt_out(lengths.size_hint().0, "rows")?;
         lengths.for_each(|length| splits.push(splits[splits.len() - 1].saturating_add(length)));
-        ensure!(splits[splits.len() - 1] <= MAX_SPELT_OUT, "the rows hold more than {MAX_SPELT_OUT} values");
+        check_spelt_out(splits[splits.len() - 1], "values")?;
         Ok(Self(splits))
     }
 
@@ -65,7 +75,7 @@ impl Splits {
             ids.is_sorted() && ids.iter().all(|id| (0..rows as i64).contains(id)),
             "the row ids must be sorted and below {rows}"
         );
-        ensure!(rows <= MAX_SPELT_OUT, "there are more than {MAX_SPELT_OUT} rows");
+        check_spelt_out(rows, "rows")?;
         Ok(Self((0..=rows as i64).map(|row| ids.partition_point(|&id| id < row)).collect()))
     }
 
