@@ -16,6 +16,7 @@ use ringstep_text::table::{Kind, RowType, Table};
 
 use crate::arrays::{Loans, to_array, to_tensor};
 use crate::errors::OrRaise;
+use crate::interrupt::interruptible;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Held>()?;
@@ -129,7 +130,7 @@ impl Traced {
         let mut loans = Loans::default();
         let inputs = arrays.iter().map(|array| loans.tensor(array, None)).collect::<PyResult<_>>()?;
         let inputs = self.with_captures(inputs);
-        as_arrays(py, py.detach(|| self.function.call(&inputs)))
+        as_arrays(py, Ok(interruptible(py, |_| self.function.call(&inputs))?))
     }
 
     /// Calls it on each batch of the rows from `start` to `stop` in `order`, and gives the last results.
