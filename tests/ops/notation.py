@@ -1,10 +1,19 @@
-"""Writes an op of TensorFlow's registry in ringstep's declaration notation: `python notation.py Conv2D Split`."""
+"""Writes ops of TensorFlow's registry in ringstep's declaration notation: `python notation.py Conv2D Split`.
 
+Without names it writes the ops that the manual lacks, which is the C library's `unsupported_ops.txt`.
+"""
+
+import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.framework.op_def_pb2 import OpList
+from tensorflow.python.client import pywrap_tf_session
 from tensorflow.python.framework import op_def_registry
+
+MANUAL = Path(__file__).parents[2] / "docs/ops.md"
 
 
 def _argument(arg):
@@ -47,5 +56,14 @@ def declaration(name):
     return text
 
 
+def unsupported():
+    """The declarations of the other public ops, except those that the notation cannot express."""
+    supported = set(re.findall(r"^(\w+)\(", MANUAL.read_text(), re.MULTILINE))
+    ops = OpList.FromString(pywrap_tf_session.TF_GetBuffer(pywrap_tf_session.TF_GetAllOpList())).op
+    names = [op.name for op in ops if not any(attr.type == "tensor" for attr in op.attr)]
+    texts = [declaration(name) for name in sorted(set(names) - supported) if not name.startswith("_")]
+    return [text for text in texts if not re.search(r"\bqu?int\d", text)]
+
+
 if __name__ == "__main__":
-    print(*map(declaration, sys.argv[1:]), sep="\n")
+    print(*map(declaration, sys.argv[1:]) if sys.argv[1:] else unsupported(), sep="\n")

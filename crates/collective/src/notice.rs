@@ -13,15 +13,5 @@ pub fn encode(error: &Error) -> Notice {
 }
 
 pub fn decode(notice: &Notice) -> Error {
-    Error::new(code(notice[0]), String::from_utf8_lossy(&notice[1..]).trim_end_matches('\0'))
-}
-
-pub fn code(number: u8) -> Code {
-    use Code::*;
-    #[rustfmt::skip]
-    let codes = [
-        Cancelled, InvalidArgument, DeadlineExceeded, NotFound, AlreadyExists, PermissionDenied, ResourceExhausted,
-        FailedPrecondition, Aborted, OutOfRange, Unimplemented, Internal, Unavailable, DataLoss, Unauthenticated,
-    ];
-    codes.into_iter().find(|&code| code as u8 == number).unwrap_or(Unknown)
+    Error::new(Code::from_number(notice[0]), String::from_utf8_lossy(&notice[1..]).trim_end_matches('\0'))
 }

@@ -3,8 +3,8 @@
 use faer::{Mat, Scale, Side};
 use num_complex::Complex64;
 
+use crate::keep_subnormals;
 use crate::matrix::{fill_with_nan, load, put};
-use crate::subnormals::Subnormals;
 
 type Matrix = Mat<Complex64>;
 
@@ -23,7 +23,7 @@ const TERMS: u32 = 13;
 
 /// Applies a function to a matrix.
 pub fn apply(function: Function, size: usize, matrix: &[u8], mut result: &mut [u8]) {
-    let (matrix, _kept) = (load::<Complex64>(matrix, size, size), Subnormals::keep());
+    let (matrix, _kept) = (load::<Complex64>(matrix, size, size), keep_subnormals());
     let through_schur = |of_triangle: fn(&Matrix) -> Option<Matrix>| {
         let (basis, triangle) = schur(&matrix)?;
         Some(&basis * of_triangle(&triangle)? * basis.adjoint())

@@ -9,7 +9,7 @@ macro_rules! for_scalar {
         match $scalar {
             $($crate::Scalar::$variant => {
                 type $alias = $crate::types::$variant;
-                let _kept = ($scalar == $crate::Scalar::C128).then($crate::subnormals::Subnormals::keep);
+                let _kept = ($scalar == $crate::Scalar::C128).then($crate::keep_subnormals);
                 $body
             })*
             #[allow(unreachable_patterns)]
@@ -25,7 +25,6 @@ pub mod functions;
 mod matrix;
 pub mod special;
 pub mod spectral;
-mod subnormals;
 
 /// The type of a matrix's elements. Each module says which of them it takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,4 +41,9 @@ mod types {
     pub type F64 = f64;
     pub type C64 = num_complex::Complex32;
     pub type C128 = num_complex::Complex64;
+}
+
+/// `faer` divides complex numbers by way of subnormal ones, and would silently get zero on a thread that flushes them.
+fn keep_subnormals() -> ringstep_threads::FlushDenormals {
+    ringstep_threads::FlushDenormals::suspended()
 }

@@ -6,8 +6,8 @@ use faer::{Mat, MatRef, Side};
 use num_complex::Complex64;
 
 use crate::Scalar;
+use crate::keep_subnormals;
 use crate::matrix::{Number, fill_with_nan, load, put, take};
-use crate::subnormals::Subnormals;
 
 /// How many vectors a factorization gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,7 +91,7 @@ pub fn self_adjoint_eigen(scalar: Scalar, size: usize, vectors: Vectors, matrix:
 
 /// The eigenvalues of a [`Scalar::C128`] matrix, from the least in magnitude, and then eigenvectors of length 1.
 pub fn eigen(size: usize, vectors: Vectors, matrix: &[u8], result: &mut [u8]) {
-    let (matrix, _kept) = (load::<Complex64>(matrix, size, size), Subnormals::keep());
+    let (matrix, _kept) = (load::<Complex64>(matrix, size, size), keep_subnormals());
     or_nan(&matrix, result, |result| {
         let eigen = if vectors == Vectors::None { None } else { Some(matrix.eigen().ok()?) };
         let values = match &eigen {

@@ -39,7 +39,7 @@ pub use region::{Compiled, Environment, Holder, Place, Region, Source};
 pub use registry::{Kernel, OpDef};
 pub use segments::Segment;
 pub use streams::RandomStreams;
-pub use typed::TypedGraph;
+pub use typed::{RECOMPUTED, TypedGraph, is_variable};
 pub use unsupported::describe_unsupported;
 pub use variable::Variable;
 

@@ -56,6 +56,14 @@ impl Library {
         Ok(())
     }
 
+    /// Removes a function and its gradient.
+    pub fn remove(&self, name: &str) -> Result<()> {
+        self.functions.write().remove(name).ok_or_else(|| error!(NotFound, "there is no function named {name}"))?;
+        self.gradients.write().remove(name);
+        self.instances.lock().clear();
+        Ok(())
+    }
+
     /// The function with this name.
     pub fn find(&self, name: &str) -> Option<Arc<FunctionDef>> {
         self.functions.read().get(name).cloned()

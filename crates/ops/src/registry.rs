@@ -62,7 +62,7 @@ impl OpDef {
     }
 
     /// Whether running it can matter even if nothing uses its results.
-    pub(crate) fn is_stateful(&self) -> bool {
+    pub fn is_stateful(&self) -> bool {
         let OpSignature { inputs, outputs, attrs, .. } = self.signature();
         matches!(self.kernel, Kernel::Runtime | Kernel::Waiting)
             || outputs.is_empty()

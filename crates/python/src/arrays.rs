@@ -4,8 +4,6 @@
 #![allow(unsafe_code)]
 
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicPtr, Ordering};
-use std::sync::{Arc, OnceLock};
 
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, npy_intp};
 use numpy::{PY_ARRAY_API, PyArray1, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
@@ -19,9 +17,6 @@ use smallvec::SmallVec;
 
 use crate::errors::{OrRaise, raised};
 
-/// Copying this much takes no longer than lending it.
-const ALWAYS_COPIED_BYTES: usize = 2048;
-
 /// A tensor with memory of its own. The value takes the dtype `preferred` if it is of that kind, and fits.
 pub fn to_tensor(value: &Bound<'_, PyAny>, preferred: Option<DType>) -> PyResult<Tensor> {
     if let Some(scalar) = common_scalar(value, preferred) {
@@ -31,28 +26,9 @@ pub fn to_tensor(value: &Bound<'_, PyAny>, preferred: Option<DType>) -> PyResult
     copied(&array, dtype)
 }
 
-/// Arrays that are lent to one call. Whatever still holds one when this is dropped, such as a variable that it was
-/// assigned to, gets a copy instead, and so never sees what the caller writes later.
+/// Arrays that are lent to one call.
 #[derive(Default)]
-pub struct Loans(Vec<Arc<Loan>>);
-
-struct Loan {
-    /// Into the array, and later into the copy.
-    start: AtomicPtr<u8>,
-    len: usize,
-    /// Kept beside a copy too, as another thread may still be reading it.
-    _array: Py<PyUntypedArray>,
-    copy: OnceLock<Tensor>,
-}
-
-struct Lent(Arc<Loan>);
-
-impl AsRef<[u8]> for Lent {
-    fn as_ref(&self) -> &[u8] {
-        // SAFETY: the loan keeps both the array and the copy alive, and each has `len` bytes.
-        unsafe { std::slice::from_raw_parts(self.0.start.load(Ordering::Acquire), self.0.len) }
-    }
-}
+pub struct Loans(ringstep_tensor::Loans);
 
 impl Loans {
     /// As [`to_tensor`], but over the value's own memory if its layout allows.
@@ -61,23 +37,12 @@ impl Loans {
             return Ok(scalar);
         }
         let (array, dtype) = dense(value, preferred)?;
-        let len = array.len() * dtype.size();
-        if len <= ALWAYS_COPIED_BYTES {
+        if dtype == DType::String {
             return copied(&array, dtype);
         }
-        let (shape, start) = (Shape::from(array.shape()), AtomicPtr::new(start_of(&array)));
-        let loan = Arc::new(Loan { start, len, _array: array.unbind(), copy: OnceLock::new() });
-        self.0.push(loan.clone());
-        Tensor::from_owner(dtype, shape, Lent(loan)).or_raise()
-    }
-}
-
-impl Drop for Loans {
-    fn drop(&mut self) {
-        for loan in self.0.iter().filter(|loan| Arc::strong_count(loan) > 1) {
-            let copy = loan.copy.get_or_init(|| Tensor::vector(Lent(loan.clone()).as_ref()));
-            loan.start.store(copy.bytes().as_ptr().cast_mut(), Ordering::Release);
-        }
+        let (shape, keeper) = (Shape::from(array.shape()), array.clone().unbind());
+        // SAFETY: NumPy does not move the elements of an array that something else refers to.
+        unsafe { self.0.lend(dtype, shape, elements_of(&array, dtype), keeper) }.or_raise()
     }
 }
 
@@ -223,10 +188,14 @@ fn copied(array: &Bound<'_, PyUntypedArray>, dtype: DType) -> PyResult<Tensor> {
         let strings = array.getattr(intern!(array.py(), "flat"))?.try_iter()?.map(text).collect::<PyResult<_>>()?;
         return Tensor::from_strings(array.shape(), strings).or_raise();
     }
-    let bytes = match array.len() * dtype.size() {
-        0 => &[][..],
-        // SAFETY: the array is contiguous, and outlives the copying.
+    Tensor::from_bytes(dtype, array.shape(), elements_of(array, dtype)).or_raise()
+}
+
+/// The bytes of an array that [`dense`] gave.
+fn elements_of<'a>(array: &'a Bound<'_, PyUntypedArray>, dtype: DType) -> &'a [u8] {
+    match array.len() * dtype.size() {
+        0 => &[],
+        // SAFETY: the array is contiguous, and outlives the result.
         len => unsafe { std::slice::from_raw_parts(start_of(array), len) },
-    };
-    Tensor::from_bytes(dtype, array.shape(), bytes).or_raise()
+    }
 }

@@ -128,6 +128,20 @@ impl Context {
         self.library().add(function).map(|()| self.0.system.reserve(ordinals))
     }
 
+    /// Removes a function, so that its name is free again. Calls that have started finish.
+    pub fn remove_function(&self, name: &str) -> Result<()> {
+        if self.0.roster.generation().is_some() {
+            bail!(FailedPrecondition, "{name} cannot be removed, since the cluster's workers may hold it");
+        }
+        self.library().remove(name).map(|()| self.forget_plans())
+    }
+
+    /// Frees the plans of eager ops and of the functions that they call.
+    pub fn forget_plans(&self) {
+        self.0.kernels.clear();
+        self.0.runners.write().clear();
+    }
+
     /// The plans of a library function, which all its callers share.
     pub(crate) fn runner(&self, function: &FunctionRef) -> Result<Arc<Runner>> {
         if let Some(runner) = self.0.runners.read().get(function) {

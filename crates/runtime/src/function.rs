@@ -50,11 +50,6 @@ impl Function {
         self.call_into(inputs, &mut outputs).map(|()| outputs)
     }
 
-    /// Runs the program until it is done or cancelled.
-    pub fn call_under(&self, cancellation: &Cancellation, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        self.runner.call(&Scope { cancellation: Some(cancellation), ..Scope::of(&self.context) }, inputs)
-    }
-
     /// Runs the program, and replaces the content of `outputs` by its results.
     pub fn call_into(&self, inputs: &[Tensor], outputs: &mut Vec<Tensor>) -> Result<()> {
         outputs.clear();

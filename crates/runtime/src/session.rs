@@ -4,12 +4,16 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
-use ringstep_format::proto::GraphDef;
+use ringstep_format::proto::attr_value::Value;
+use ringstep_format::proto::{GraphDef, NodeDef};
 use ringstep_ops::replicate::{self, Replicated, Replication};
-use ringstep_ops::{Endpoint, TypedGraph};
+use ringstep_ops::{Endpoint, RECOMPUTED, TypedGraph};
 use ringstep_tensor::{Code, DType, PartialShape, Result, Tensor, bail, ensure, error};
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
 
-use crate::{Cancellation, Context, Function, host};
+use crate::graph::{Runner, Scope};
+use crate::{Cancellation, Context, host};
 
 /// Programs that a session keeps. The one that was used longest ago makes room for a new one.
 const PROGRAMS: usize = 64;
@@ -23,6 +27,8 @@ pub struct Session(Arc<Shared>);
 struct Shared {
     context: Context,
     graph: RwLock<TypedGraph>,
+    /// By node, what stands for its only output in every step that does not feed it.
+    bound: FxHashMap<String, Tensor>,
     /// The most recently used comes last. It is only touched under the graph's lock.
     programs: Mutex<Vec<(Request, Arc<Linked>)>>,
     closed: Cancellation,
@@ -36,7 +42,9 @@ struct Request {
 }
 
 struct Linked {
-    function: Function,
+    runner: Runner,
+    /// The inputs that follow the feeds: bound tensors, and the handles of named variables.
+    held: Vec<Tensor>,
     /// For each feed of a placeholder, the shapes that it admits.
     shapes: Vec<Option<PartialShape>>,
 }
@@ -44,8 +52,14 @@ struct Linked {
 impl Session {
     /// A session with an empty graph.
     pub fn new(context: &Context) -> Self {
+        Self::with_bound(context, [])
+    }
+
+    /// A session in which each of these nodes, once it is added, gives this tensor.
+    #[doc(hidden)]
+    pub fn with_bound(context: &Context, bound: impl IntoIterator<Item = (String, Tensor)>) -> Self {
         let (graph, programs, closed) = Default::default();
-        Self(Arc::new(Shared { context: context.clone(), graph, programs, closed }))
+        Self(Arc::new(Shared { context: context.clone(), graph, bound: bound.into_iter().collect(), programs, closed }))
     }
 
     /// A session with this graph, in a context of its own with the default options.
@@ -87,7 +101,8 @@ impl Session {
 
     /// Starts one run of a part of the graph.
     pub fn step(&self) -> Step<'_> {
-        Step { session: self, request: Request::default(), values: Vec::new(), timeout: None, cancellation: None }
+        let (request, values) = Default::default();
+        Step { session: self, request, values, checks_shapes: true, timeout: None, cancellation: None }
     }
 
     /// Rewrites the graph so that what lies between some inputs and outputs runs on replicas, and configures those.
@@ -99,7 +114,8 @@ impl Session {
         let mut rewritten = TypedGraph::default();
         rewritten.extend(library, stored)?;
         let configure = library.link(rewritten.stored(), &[], &[], &[&names.configure])?;
-        Function::new(configure.into(), self.context()).call_under(&self.0.closed, &[])?;
+        let scope = Scope { cancellation: Some(&self.0.closed), ..Scope::of(self.context()) };
+        Runner::new(configure.into(), None).call(&scope, &[])?;
         self.context().0.system.reserve(request.replicas);
         *graph = rewritten;
         self.0.programs.lock().clear();
@@ -120,23 +136,49 @@ impl Session {
         }
         drop(programs);
 
-        let Request { feeds, fetches, targets } = request;
-        for (tensor, fed) in feeds {
-            let dtype = graph.dtype(tensor)?.unwrap_or(*fed);
-            ensure!(dtype == *fed, "{tensor} is {dtype}, so it cannot be fed {fed}");
-        }
-        fetches.iter().try_for_each(|tensor| graph.dtype(tensor).map(drop))?;
-        let targets = targets.iter().map(|name| Ok(&graph.node(name)?.name[..])).collect::<Result<Vec<_>>>()?;
-        let program = self.context().library().link(graph.stored(), feeds, fetches, &targets)?;
-        let shapes = feeds.iter().map(|(tensor, _)| graph.placeholder_shape(&tensor.node)).collect();
-        let linked = Arc::new(Linked { function: Function::new(program.into(), self.context()), shapes });
-
+        let linked = Arc::new(self.link(&graph, request)?);
         let mut programs = self.0.programs.lock();
         if programs.len() == PROGRAMS {
             programs.remove(0);
         }
         programs.push((request.clone(), linked.clone()));
         Ok(linked)
+    }
+
+    fn link(&self, graph: &TypedGraph, Request { feeds, fetches, targets }: &Request) -> Result<Linked> {
+        for (tensor, fed) in feeds {
+            let dtype = graph.dtype(tensor)?.unwrap_or(*fed);
+            ensure!(dtype == *fed, "{tensor} is {dtype}, so it cannot be fed {fed}");
+        }
+        fetches.iter().try_for_each(|tensor| graph.dtype(tensor).map(drop))?;
+        let targets = targets.iter().map(|name| Ok(&graph.node(name)?.name[..])).collect::<Result<Vec<_>>>()?;
+        let shapes = feeds.iter().map(|(tensor, _)| graph.placeholder_shape(&tensor.node)).collect();
+
+        let fed = FxHashSet::from_iter(feeds.iter().map(|(tensor, _)| tensor));
+        let roots =
+            Vec::from_iter(fetches.iter().map(Endpoint::to_string).chain(targets.iter().map(|&name| name.into())));
+        let (mut inputs, mut held) = (feeds.clone(), Vec::new());
+        for node in graph.needed_by(&roots, |tensor| fed.contains(tensor)) {
+            refuse_recomputed_feeds(node, &fed)?;
+            // An op that looks a handle up would cost each step more than its arithmetic, and cut its plan in two.
+            let lasting = || host::lasting_handle(&Scope::of(self.context()), node);
+            if let Some(value) = self.0.bound.get(&node.name).cloned().or_else(lasting) {
+                let tensor = Endpoint { node: node.name.clone(), port: 0 };
+                inputs.push((tensor.clone(), graph.dtype(&tensor)?.unwrap_or(value.dtype())));
+                held.push(value);
+            }
+        }
+        let program = self.context().library().link(graph.stored(), &inputs, fetches, &targets)?;
+        Ok(Linked { runner: Runner::new(program.into(), None), held, shapes })
+    }
+}
+
+fn refuse_recomputed_feeds(node: &NodeDef, fed: &FxHashSet<&Endpoint>) -> Result<()> {
+    let Some(Value::List(recomputed)) = node.attr_value(RECOMPUTED) else { return Ok(()) };
+    let mut tensors = recomputed.s.iter().map(|name| Endpoint::from(&*String::from_utf8_lossy(name)));
+    match tensors.find(|tensor| fed.contains(tensor)) {
+        Some(tensor) => bail!(Unimplemented, "{tensor} cannot be fed, as {} takes a gradient through it", node.name),
+        None => Ok(()),
     }
 }
 
@@ -152,6 +194,7 @@ pub struct Step<'a> {
     session: &'a Session,
     request: Request,
     values: Vec<Tensor>,
+    checks_shapes: bool,
     timeout: Option<Duration>,
     cancellation: Option<&'a Cancellation>,
 }
@@ -177,6 +220,11 @@ impl<'a> Step<'a> {
         self
     }
 
+    /// Lets placeholders take any shape, as they do in TensorFlow's C API.
+    pub fn with_any_shapes(self) -> Self {
+        Self { checks_shapes: false, ..self }
+    }
+
     /// Stops the run with `DeadlineExceeded` after this long.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
@@ -195,12 +243,18 @@ impl<'a> Step<'a> {
         }
         let linked = self.session.linked(&self.request)?;
         for (((tensor, _), value), shape) in self.request.feeds.iter().zip(&self.values).zip(&linked.shapes) {
-            if let Some(shape) = shape.as_ref().filter(|shape| !shape.admits(value.shape())) {
+            if let Some(shape) = shape.as_ref().filter(|shape| self.checks_shapes && !shape.admits(value.shape())) {
                 bail!(InvalidArgument, "{tensor} has the shape {shape}, so it cannot be fed {}", value.shape());
             }
         }
         let cancellation = Cancellation::under(self.cancellation.into_iter().chain([closed]));
-        let call = || linked.function.call_under(&cancellation, &self.values);
+        let inputs = SmallVec::<[_; 16]>::from_iter(self.values.iter().chain(&linked.held));
+        let fed = &inputs[..self.values.len()];
+        let scope = Scope { cancellation: Some(&cancellation), fed, ..Scope::of(self.session.context()) };
+        let call = || {
+            let mut outputs = Vec::new();
+            linked.runner.call_with(&scope, inputs.iter().copied(), |output| outputs.push(output)).map(|()| outputs)
+        };
         self.timeout.map_or_else(call, |timeout| within(timeout, &cancellation, call))
     }
 }

@@ -25,6 +25,20 @@ pub enum Code {
     Unauthenticated = 16,
 }
 
+impl Code {
+    /// The code with this number. Any other number, that of success too, gives `Unknown`.
+    pub fn from_number(number: impl Into<i64>) -> Self {
+        use Code::*;
+        #[rustfmt::skip]
+        let codes = [
+            Cancelled, InvalidArgument, DeadlineExceeded, NotFound, AlreadyExists, PermissionDenied, ResourceExhausted,
+            FailedPrecondition, Aborted, OutOfRange, Unimplemented, Internal, Unavailable, DataLoss, Unauthenticated,
+        ];
+        let number = number.into();
+        codes.into_iter().find(|&code| code as i64 == number).unwrap_or(Unknown)
+    }
+}
+
 /// A failure. The code is the contract; the message names the cause.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Error(Box<(Code, String)>);

@@ -8,8 +8,8 @@ use std::marker::PhantomData;
 /// Arithmetic on subnormals is up to a hundred times slower, and decaying optimizer state is full of them.
 #[derive(Debug)]
 pub struct FlushDenormals {
-    /// The flags that were off before.
-    raised: control::Word,
+    /// The flags that differ from what they were before.
+    changed: control::Word,
     /// The control register belongs to one thread.
     thread_bound: PhantomData<*const ()>,
 }
@@ -17,12 +17,21 @@ pub struct FlushDenormals {
 impl FlushDenormals {
     /// Turns flushing on. This is nearly free when it is on already.
     pub fn new() -> Self {
+        Self::set(control::FLUSH)
+    }
+
+    /// Turns flushing off instead, for code that needs subnormals on the way to its results.
+    pub fn suspended() -> Self {
+        Self::set(0)
+    }
+
+    fn set(flags: control::Word) -> Self {
         let before = control::read();
-        let raised = control::FLUSH & !before;
-        if raised != 0 {
-            control::write(before | raised);
+        let changed = (before ^ flags) & control::FLUSH;
+        if changed != 0 {
+            control::write(before ^ changed);
         }
-        Self { raised, thread_bound: PhantomData }
+        Self { changed, thread_bound: PhantomData }
     }
 }
 
@@ -34,8 +43,8 @@ impl Default for FlushDenormals {
 
 impl Drop for FlushDenormals {
     fn drop(&mut self) {
-        if self.raised != 0 {
-            control::write(control::read() & !self.raised);
+        if self.changed != 0 {
+            control::write(control::read() ^ self.changed);
         }
     }
 }

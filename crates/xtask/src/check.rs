@@ -3,6 +3,7 @@
 use anyhow::Result;
 use xshell::cmd;
 
+use crate::library;
 use crate::project::Project;
 use crate::python::Environment;
 
@@ -39,7 +40,7 @@ pub fn pytest(project: &Project, arguments: &[String]) -> Result<()> {
     let python = Environment::TensorFlow.python(project)?;
     // For its `torchrun`.
     let torch = Environment::Torch.python(project)?;
-    project.build()?;
+    library::build(project)?;
     let pytest = cmd!(project.shell, "{python} -m pytest {arguments...}");
     pytest.env("RINGSTEP", project.program()).env("RINGSTEP_PYTHON_TORCH", torch).run()?;
     Ok(())

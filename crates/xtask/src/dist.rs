@@ -1,10 +1,11 @@
-//! What users install: the program and the wheel, in `dist/`.
+//! What users install: the program, the C library and the wheel, in `dist/`.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use xshell::cmd;
 
+use crate::library;
 use crate::project::Project;
 use crate::python::Environment;
 
@@ -15,6 +16,7 @@ pub fn run(project: &Project) -> Result<()> {
     shell.remove_path("dist")?;
     project.build()?;
     shell.copy_file(project.program(), shell.create_dir("dist/bin")?)?;
+    library::install(project, Path::new("dist"))?;
     wheel(project, Path::new("dist")).map(drop)
 }
 

@@ -5,6 +5,7 @@ mod check;
 mod corpus;
 mod dist;
 mod fuzz;
+mod library;
 mod project;
 mod python;
 
@@ -39,7 +40,9 @@ enum Task {
         #[arg(long, default_value_t = 600)]
         seconds: u32,
     },
-    /// Build the program and the Python wheel into dist/
+    /// Build the C library and its headers into target/release/c/
+    Library,
+    /// Build the program, the C library and the Python wheel into dist/
     Dist,
     /// Time ringstep beside its peers
     Bench(bench::Options),
@@ -54,6 +57,7 @@ fn main() -> anyhow::Result<()> {
         Task::Pytest { arguments } => check::pytest(&project, &arguments),
         Task::Corpus { folder } => corpus::run(&project, &folder),
         Task::Fuzz { targets, seconds } => fuzz::run(&project, &targets, seconds),
+        Task::Library => library::build(&project).map(drop),
         Task::Dist => dist::run(&project),
         Task::Bench(options) => bench::run(&project, options),
     }

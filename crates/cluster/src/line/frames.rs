@@ -162,7 +162,7 @@ impl Receiving {
         ensure!(head_bytes <= MAX_HEAD_BYTES, "it announced a message of {head_bytes} bytes");
         let (mut parts, mut missing) = (Ok(Vec::new()), head_bytes);
         if start.error_code != 0 {
-            parts = Err(Error::new(code_of(start.error_code), start.error_message));
+            parts = Err(Error::new(Code::from_number(start.error_code), start.error_message));
         }
         for Part { dtype, sizes } in start.parts {
             let (dtype, shape) = (DType::from_number(dtype)?, Shape::from_sizes(&sizes)?);
@@ -198,14 +198,4 @@ impl Receiving {
     pub fn finish(self) -> Result<Parcel> {
         Ok(Parcel { head: self.head.into(), parts: self.parts? })
     }
-}
-
-fn code_of(number: u32) -> Code {
-    use Code::*;
-    #[rustfmt::skip]
-    let codes = [
-        Cancelled, InvalidArgument, DeadlineExceeded, NotFound, AlreadyExists, PermissionDenied, ResourceExhausted,
-        FailedPrecondition, Aborted, OutOfRange, Unimplemented, Internal, Unavailable, DataLoss, Unauthenticated,
-    ];
-    codes.into_iter().find(|&code| code as u32 == number).unwrap_or(Unknown)
 }

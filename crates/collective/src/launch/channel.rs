@@ -3,13 +3,12 @@
 use std::io::{self, IoSlice, IoSliceMut};
 use std::time::{Duration, Instant};
 
-use ringstep_tensor::Error;
+use ringstep_tensor::{Code, Error};
 use rustix::event::{PollFd, PollFlags};
 use serde::{Deserialize, Serialize};
 
 use super::seating::{Hello, Seating, Wire};
 use crate::link::{Link, await_ready, moved, nap};
-use crate::notice;
 
 const LENGTH_BYTES: usize = size_of::<u32>();
 
@@ -46,7 +45,7 @@ impl Message {
 
     pub fn unless_failed(self) -> Result<Self, Error> {
         match self {
-            Self::Failed { code, message } => Err(Error::new(notice::code(code), message)),
+            Self::Failed { code, message } => Err(Error::new(Code::from_number(code), message)),
             message => Ok(message),
         }
     }

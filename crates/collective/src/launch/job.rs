@@ -18,7 +18,6 @@ use rustix::process::{Pid, Signal, getpid, getppid, kill_process, set_parent_pro
 
 use super::venue::Venue;
 use super::{MAX_MEMBERS_ON_A_HOST, Ticket};
-use crate::notice;
 use crate::roster::abridged;
 
 pub const RANK_VARIABLE: &str = "RINGSTEP_LAUNCH_RANK";
@@ -76,7 +75,7 @@ impl Job {
         let reports = serde_json::Deserializer::from_reader(io::BufReader::new(File::from(reports))).into_iter();
         let reports = reports
             .map_while(Result::ok)
-            .map(|(rank, code, message): (usize, u8, String)| (rank, Error::new(notice::code(code), message)));
+            .map(|(rank, code, message): (usize, u8, String)| (rank, Error::new(Code::from_number(code), message)));
         Err(verdict(rank, status, reports.collect()))
     }
 

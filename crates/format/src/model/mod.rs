@@ -56,6 +56,8 @@ struct Source {
     /// With links resolved.
     folder: PathBuf,
     proto: Bytes,
+    /// The position in `proto` of the meta graph that was opened.
+    meta_graph: usize,
     /// Only saving and `extra_file` need these, so a failure to read them waits until then.
     companions: Result<Companions>,
 }
@@ -100,10 +102,14 @@ impl ModelFile {
 
     fn open_saved_model(path: &Path, tags: &[String]) -> Result<Self> {
         let folder = parent_of(path).canonicalize().context(|| path.display())?;
-        let (model, proto) = decode(path, &files::read(path)?.into(), "SavedModel")?;
-        let meta = pick_meta_graph(model, tags).context(|| path.display())?;
+        let (mut model, proto): (SavedModel, _) = decode(path, &files::read(path)?.into(), "SavedModel")?;
+        let meta_graph = pick_meta_graph(&model.meta_graphs, tags).context(|| path.display())?;
+        let meta = model.meta_graphs.swap_remove(meta_graph);
         let model = Self::of_meta_graph(path, meta, &parent_of(path).join(CHECKPOINT_PREFIX), &folder)?;
-        Ok(Self { source: Some(Source { companions: Companions::gather(&folder), folder, proto }), ..model })
+        Ok(Self {
+            source: Some(Source { companions: Companions::gather(&folder), folder, proto, meta_graph }),
+            ..model
+        })
     }
 
     fn open_meta_graph(path: &Path, prefix: &Path) -> Result<Self> {
@@ -162,6 +168,17 @@ impl ModelFile {
     /// The graph and its function library.
     pub fn graph(&self) -> &Arc<GraphDef> {
         &self.graph
+    }
+
+    /// A SavedModel's serialized `MetaGraphDef`, with the fields that are not read here.
+    pub fn stored_meta_graph(&self) -> Option<Bytes> {
+        #[derive(prost::Message)]
+        struct Unopened {
+            #[prost(bytes = "bytes", repeated, tag = "2")]
+            meta_graphs: Vec<Bytes>,
+        }
+        let source = self.source.as_ref()?;
+        Unopened::decode(source.proto.clone()).ok()?.meta_graphs.into_iter().nth(source.meta_graph)
     }
 
     /// The entry points, by key.
@@ -228,20 +245,19 @@ fn decode<M: Message + Default>(path: &Path, bytes: &Bytes, kind: &str) -> Resul
     }
 }
 
-fn pick_meta_graph(model: SavedModel, wanted: &[String]) -> Result<MetaGraphDef> {
+fn pick_meta_graph(graphs: &[MetaGraphDef], wanted: &[String]) -> Result<usize> {
     let tags = |meta: &MetaGraphDef| meta.meta_info_def.as_ref().map_or(Vec::new(), |info| info.tags.clone());
-    let mut graphs = model.meta_graphs;
     let all_tags: Vec<_> = graphs.iter().map(tags).collect();
     if !wanted.is_empty() {
         let found = all_tags.iter().position(|tags| BTreeSet::from_iter(tags) == BTreeSet::from_iter(wanted));
         let absent = || error!(NotFound, "none of its graphs has the tags {wanted:?}; their tags are {all_tags:?}");
-        return Ok(graphs.swap_remove(found.ok_or_else(absent)?));
+        return found.ok_or_else(absent);
     }
     // Plain `serve` comes before `serve, gpu` and `serve, tpu`.
     let serving = (0..graphs.len()).filter(|&at| all_tags[at].iter().any(|tag| tag == "serve"));
     match (serving.min_by_key(|&at| all_tags[at].len()), graphs.len()) {
-        (Some(at), _) => Ok(graphs.swap_remove(at)),
-        (None, 1) => Ok(graphs.swap_remove(0)),
+        (Some(at), _) => Ok(at),
+        (None, 1) => Ok(0),
         (None, 0) => bail!(DataLoss, "it holds no graph, so it is truncated or corrupt"),
         (None, _) => {
             bail!(NotFound, "none of its graphs is tagged `serve`; choose one by its tags (--tags): {all_tags:?}")

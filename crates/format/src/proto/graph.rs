@@ -218,6 +218,8 @@ pub struct OpDef {
     pub output_arg: Vec<ArgDef>,
     #[prost(message, repeated, tag = "4")]
     pub attr: Vec<AttrDef>,
+    #[prost(string, tag = "6")]
+    pub description: String,
     #[prost(bool, tag = "16")]
     pub is_aggregate: bool,
     #[prost(bool, tag = "17")]

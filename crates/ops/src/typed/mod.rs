@@ -14,6 +14,9 @@ use crate::{Attr, Attrs, Endpoint, FunctionRef, Library, OpDef};
 /// Before this graph version, a placeholder's shape with no axes also stood for an unknown one.
 const FIRST_VERSION_WITH_SCALARS: i32 = 22;
 
+/// The attribute that lists the tensors which a gradient's node computes again, and so would not see a feed of.
+pub const RECOMPUTED: &str = "_recomputed";
+
 /// A graph whose names are unique, whose inputs exist, and whose nodes carry the attributes that their inputs imply.
 ///
 /// It may hold ops that are not supported. Nothing is known about their outputs.
@@ -27,7 +30,7 @@ pub struct TypedGraph {
 }
 
 /// Whether a node stands for a variable of either kind.
-pub(crate) fn is_variable(node: &NodeDef) -> bool {
+pub fn is_variable(node: &NodeDef) -> bool {
     matches!(&node.op[..], "VarHandleOp" | "VariableV2" | "Variable")
 }
 
@@ -60,6 +63,17 @@ impl TypedGraph {
         let Some(dtypes) = &self.dtypes[self.position(&tensor.node)?] else { return Ok(None) };
         ensure!(tensor.port < dtypes.len(), "there is no tensor {tensor}: the node has {} outputs", dtypes.len());
         Ok(Some(dtypes[tensor.port]))
+    }
+
+    /// The nodes that a step runs to get `roots`, which are written as inputs are, if it is fed some tensors.
+    pub fn needed_by(&self, roots: &[String], is_fed: impl Fn(&Endpoint) -> bool) -> Vec<&NodeDef> {
+        let source = |input: &String| {
+            let tensor = Endpoint::from(input.trim_start_matches('^'));
+            self.positions.get(&tensor.node).copied().filter(|_| !is_fed(&tensor))
+        };
+        let nodes = &self.graph.node;
+        let needed = needs_first(roots.iter().filter_map(source), |at| nodes[at].input.iter().filter_map(source));
+        needed.into_iter().map(|at| &nodes[at]).collect()
     }
 
     /// Adds nodes, which may read each other and the earlier ones, and adds their functions to `library`.

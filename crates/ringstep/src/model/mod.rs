@@ -59,6 +59,8 @@ pub struct LoadOptions {
     pub replicas: Option<usize>,
     /// The most threads that compute; by default, one per usable core. With 1, none is started to compute.
     pub threads: Option<usize>,
+    /// The fewest logical CPU devices; by default as many as the graph names.
+    pub cpu_devices: Option<usize>,
     /// The kind of hardware.
     pub device: DeviceKind,
     /// Whether to share each batch with the other processes of the launch that started this one, if any. All must
@@ -114,7 +116,7 @@ impl Model {
         let mut budget = ContextOptions::default();
         (budget.replicas, budget.threads, budget.join_launch) =
             (options.replicas, options.threads, options.join_launch);
-        budget.cpu_devices = Some(cpus_needed(file.graph()));
+        budget.cpu_devices = Some(cpus_needed(file.graph()).max(options.cpu_devices.unwrap_or(1)));
         // Few callers can cancel a model's calls, so their waits must end by themselves.
         budget.queue_timeout = Some(Patience::from_environment()?.fail_after);
         let context = crate::Context::new(&budget)?;
@@ -174,7 +176,9 @@ impl Model {
         self.file().check_target(folder.as_ref(), options.overwrite)
     }
 
-    pub(crate) fn file(&self) -> &ModelFile {
+    /// The file as it was read.
+    #[doc(hidden)]
+    pub fn file(&self) -> &ModelFile {
         &self.0.file
     }
 

@@ -4,12 +4,13 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use ringstep_format::SavedTable;
-use ringstep_format::proto::NodeDef;
+use ringstep_format::proto::{GraphDef, NodeDef};
 use ringstep_ops::{Endpoint, Instruction};
 use ringstep_tensor::{Code, Context, Result, Tensor, error};
 use ringstep_text::table::Table;
 
 use super::Model;
+use crate::Session;
 
 /// Tensors of the graph that have one value in every call.
 pub(super) type Constants = Vec<(Endpoint, Tensor)>;
@@ -35,6 +36,17 @@ impl Model {
         let is_initializer =
             |node: &&NodeDef| fills(node) && node.input.first().is_some_and(|table| tables.contains(table));
         nodes.iter().filter(is_initializer).map(|node| &node.name[..]).collect()
+    }
+
+    /// A session over the model's graph, which shares its variables, tables and functions.
+    pub fn session(&self) -> Result<Session> {
+        let constants = self.started()?.constants.iter().map(|(tensor, value)| (tensor.node.clone(), value.clone()));
+        let variables = self.file().variables().iter().zip(self.handles());
+        let handles =
+            variables.flat_map(|(saved, handle)| saved.nodes.iter().map(|node| (node.clone(), handle.clone())));
+        let session = Session::with_bound(self.context(), constants.chain(handles));
+        let GraphDef { node, versions, .. } = &**self.file().graph();
+        session.extend(GraphDef { node: node.clone(), library: None, versions: versions.clone() }).map(|()| session)
     }
 
     pub(super) fn started(&self) -> Result<&Started> {

@@ -29,6 +29,12 @@ pub(crate) struct Kernel {
 #[derive(Default)]
 pub(crate) struct Kernels(RwLock<FxHashMap<u64, Arc<Kernel>>>);
 
+impl Kernels {
+    pub fn clear(&self) {
+        self.0.write().clear();
+    }
+}
+
 impl Kernel {
     pub fn of(op: &Op) -> Result<Arc<Self>> {
         Self::find(op.context(), op.name(), op.attrs(), op.replicas, op.inputs().iter().map(|input| input.dtype()))

@@ -72,6 +72,12 @@ impl<'a> Op<'a> {
         self
     }
 
+    /// Replaces all of the attributes.
+    #[inline]
+    pub fn with_attrs(self, attrs: &'a Attrs) -> Self {
+        Self { attrs: Cow::Borrowed(attrs), ..self }
+    }
+
     /// Places the op. By default it runs on `CPU:0`; one with a variable as an input runs on the variable's device.
     #[inline]
     pub fn on(self, device: &'a Device) -> Self {
@@ -169,7 +175,8 @@ impl<'a> Op<'a> {
 
     fn run_at_once(&self, device: &Device) -> Result<Outputs> {
         let (kernel, inputs, mut outputs) = (Kernel::of(self)?, values(self.inputs.iter().copied())?, Outputs::new());
-        let scope = Scope { cancellation: self.cancellation, is_aliased: self.is_aliased, ..Scope::of(self.context) };
+        let Self { cancellation, is_aliased, .. } = *self;
+        let scope = Scope { cancellation, is_aliased, fed: &inputs, ..Scope::of(self.context) };
         let mut deliver = |tensor| outputs.push(TensorHandle::local(self.context, device, tensor));
         if device.is_remote() || self.inputs.iter().any(|input| input.device().is_remote()) {
             kernel.call_on(&scope, device, &inputs)?.into_iter().for_each(deliver);
@@ -219,8 +226,8 @@ impl<'a> Op<'a> {
         queue.submit(Box::new(move |permission, report| {
             let outcome = host::catching(|| {
                 let cancellation = Cancellation::under(own.iter().chain([permission.map_err(Error::clone)?]));
-                let scope = Scope { cancellation: Some(&cancellation), ..Scope::of(&context) };
-                kernel.call_on(&scope, &device, &values(&inputs)?)
+                let fed = &values(&inputs)?;
+                kernel.call_on(&Scope { cancellation: Some(&cancellation), fed, ..Scope::of(&context) }, &device, fed)
             });
             // Dropped first, so that whoever is woken does not find a variable's buffer still shared.
             drop(inputs);

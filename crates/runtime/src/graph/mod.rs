@@ -31,12 +31,15 @@ pub(crate) struct Scope<'a> {
     pub is_aliased: bool,
     /// How many calls it is inside.
     pub depth: usize,
+    /// What the program gave to the outermost call, which may name files.
+    pub fed: &'a [&'a Tensor],
 }
 
 impl<'a> Scope<'a> {
     /// A call on the context's first device.
     pub fn of(context: &'a Context) -> Self {
-        Self { context, device: &context.cpus()[0], cancellation: None, replica: None, is_aliased: false, depth: 0 }
+        let device = &context.cpus()[0];
+        Self { context, device, cancellation: None, replica: None, is_aliased: false, depth: 0, fed: &[] }
     }
 
     pub fn check_cancellation(&self) -> Result<()> {

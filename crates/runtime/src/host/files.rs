@@ -21,12 +21,31 @@ impl Context {
     pub fn allow_path(&self, path: impl AsRef<Path>, access: Access) -> Result<()> {
         self.0.grants.write().allow(path.as_ref(), access)
     }
+
+    /// Lets ops touch the very files and checkpoints that the program names: in the string tensors `names`, in what it
+    /// feeds to a session's step, or in an eager op's inputs. A graph's own strings stay confined.
+    pub fn allow_named_paths(&self, names: impl IntoIterator<Item = Tensor>) {
+        self.0.grants.write().allow_named(names);
+    }
 }
 
 impl Scope<'_> {
     /// Where a path leads, if ops have been allowed to go there.
     fn permitted(&self, path: &Path, access: Access) -> Result<PathBuf> {
-        self.context.0.grants.read().check(path, access)
+        let grants = self.context.0.grants.read();
+        if grants.is_named(path, self.fed) { Ok(path.into()) } else { grants.check(path, access) }
+    }
+
+    fn is_named_checkpoint(&self, prefix: &Path) -> bool {
+        self.context.0.grants.read().is_named_checkpoint(prefix, self.fed)
+    }
+
+    fn check_writing_checkpoint(&self, prefix: &Path) -> Result<()> {
+        if self.is_named_checkpoint(prefix) {
+            return Ok(());
+        }
+        // A folder is not granted by its name.
+        self.context.0.grants.read().check(files::parent_of(&Checkpoint::index_path(prefix)), Access::Write).map(drop)
     }
 
     /// The contents of the file that a string scalar names.
@@ -35,13 +54,15 @@ impl Scope<'_> {
     }
 
     fn read_checkpoint(&self, prefix: &Path, is_wanted: impl Fn(&str) -> bool) -> Result<Checkpoint> {
-        self.permitted(&Checkpoint::index_path(prefix), Access::Read)?;
-        Checkpoint::files(prefix)?.iter().try_for_each(|file| self.permitted(file, Access::Read).map(drop))?;
+        if !self.is_named_checkpoint(prefix) {
+            self.permitted(&Checkpoint::index_path(prefix), Access::Read)?;
+            Checkpoint::files(prefix)?.iter().try_for_each(|file| self.permitted(file, Access::Read).map(drop))?;
+        }
         Checkpoint::read_some(prefix, is_wanted)
     }
 
     fn write_checkpoint(&self, prefix: &Path, checkpoint: &Checkpoint) -> Result<()> {
-        self.permitted(files::parent_of(&Checkpoint::index_path(prefix)), Access::Write)?;
+        self.check_writing_checkpoint(prefix)?;
         checkpoint.write_over(prefix)
     }
 }
@@ -107,9 +128,8 @@ fn restore(scope: &Scope, inputs: &[Tensor], dtypes: &[DType]) -> Result<Vec<Ten
 fn merge(scope: &Scope, attrs: &Attrs, prefixes: &Tensor, target: &Path) -> Result<()> {
     let (mut merged, mut consumed) = (Checkpoint::default(), Vec::new());
     for prefix in prefixes.strings()?.iter().map(|name| as_path(name)) {
-        let index = Checkpoint::index_path(prefix);
-        scope.permitted(files::parent_of(&index), Access::Write)?;
-        if !attrs.get::<bool>("allow_missing_files")? || index.exists() {
+        scope.check_writing_checkpoint(prefix)?;
+        if !attrs.get::<bool>("allow_missing_files")? || Checkpoint::index_path(prefix).exists() {
             merged.merge(scope.read_checkpoint(prefix, |_| true)?)?;
             consumed.extend(Checkpoint::files(prefix)?);
         }
@@ -132,16 +152,19 @@ fn matching(scope: &Scope, patterns: &Tensor) -> Result<Tensor> {
     ensure!(patterns.shape().rank() <= 1, "the patterns must be a scalar or a vector");
     let mut names = Vec::new();
     for pattern in texts(patterns)? {
+        let is_named = scope.context.0.grants.read().is_named(pattern.as_ref(), scope.fed);
+        let permitted =
+            |path: &Path| if is_named { Ok(Path::new(".").join(path)) } else { scope.permitted(path, Access::Read) };
         let parts: Vec<_> = pattern.split_inclusive('/').collect();
         let literal = parts.iter().take_while(|part| !part.contains(['*', '?', '[', '\\'])).count();
         let start = PathBuf::from(parts[..literal].concat());
-        let mut found = Vec::from_iter(scope.permitted(&start, Access::Read)?.exists().then_some(start));
+        let mut found = Vec::from_iter(permitted(&start)?.exists().then_some(start));
         for part in &parts[literal..] {
             let glob = GlobBuilder::new(&part.trim_end_matches('/').replace('{', "\\{").replace('}', "\\}")).build();
             let matcher = glob.map_err(|cause| error!(InvalidArgument, "{cause}"))?.compile_matcher();
             for folder in std::mem::take(&mut found) {
                 scope.check_cancellation()?;
-                let children = scope.permitted(&folder, Access::Read)?.read_dir().into_iter().flatten().flatten();
+                let children = permitted(&folder)?.read_dir().into_iter().flatten().flatten();
                 let names = children.map(|child| child.file_name()).filter(|name| matcher.is_match(name));
                 found.extend(names.map(|name| folder.join(name)));
                 ensure!(found.len() <= MAX_MATCHES, "`{pattern}` matches more than {MAX_MATCHES} paths");

@@ -28,8 +28,8 @@ use self::mutexes::Mutexes;
 pub(crate) use self::replicas::Replica;
 pub(crate) use self::system::System;
 use self::tables::Tables;
-pub(crate) use self::variables::ANONYMOUS;
 use self::variables::Variables;
+pub(crate) use self::variables::{ANONYMOUS, lasting_handle};
 use crate::graph::Scope;
 
 /// What one device of this process owns.

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use ringstep_ops::{Attrs, Instruction, Variable};
-use ringstep_tensor::{DType, PartialShape, Result, Tensor, bail};
+use ringstep_format::proto::NodeDef;
+use ringstep_ops::{Attrs, Instruction, OpDef, Site, Variable, is_variable};
+use ringstep_tensor::{DType, DeviceName, PartialShape, Result, Tensor, bail};
 use rustc_hash::FxHashMap;
 
 use crate::Device;
+use crate::graph::Scope;
 
 /// The shared name with which TensorFlow asks for a fresh variable each time.
 pub(crate) const ANONYMOUS: &str = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
@@ -47,6 +49,20 @@ impl Variables {
             named.entry((container, name)).or_insert_with_key(|(_, name)| Variable::new(name, None, index).into());
         Ok(Tensor::resource(variable.clone()))
     }
+}
+
+/// The handle that a node of a session's graph gives at every step, if it names a variable of this process.
+pub(crate) fn lasting_handle(scope: &Scope, node: &NodeDef) -> Option<Tensor> {
+    let is_plain = is_variable(node) && node.input.is_empty() && !node.attr.contains_key("_tpu_replicate");
+    let op = OpDef::find(&node.op).filter(|_| is_plain)?;
+    let mut attrs = Attrs::from_proto(&node.attr, &Attrs::default()).ok()?;
+    op.signature().complete(&mut attrs).and_then(|()| op.signature().refuse_unknown(&attrs)).ok()?;
+    let name = attrs.get::<String>("shared_name").ok().filter(|name| name != ANONYMOUS)?;
+    // Another task may come to be the one that it asks for.
+    let wanted = node.device.parse::<DeviceName>().ok().filter(|name| name.job.is_none() && name.task.is_none())?;
+    let device = scope.device_of(&Site { device: Some(wanted.into()), ..Site::named(&node.name) });
+    let own = device.resources()?;
+    own.variables.named(&device, own.index, &attrs, name).ok()
 }
 
 /// An op's inputs, with the value of each reference variable in place of its handle.

@@ -1,0 +1,9 @@
+//! Eager execution.
+
+mod attributes;
+mod cancellation;
+mod context;
+mod custom;
+mod executor;
+mod handle;
+mod op;
