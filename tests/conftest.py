@@ -1,8 +1,10 @@
 """Settings and fixtures for every test that drives the built program."""
 
+import gc
 import os
 import shutil
 import signal
+import threading
 from functools import cache
 from pathlib import Path
 
@@ -19,6 +21,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 # A shell's background jobs ignore Ctrl-C and pass that on, and the tests that send it would then never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
 
 ROOT = Path(__file__).parent.parent
 PROGRAM = Path(os.environ.get("RINGSTEP", ROOT / "target/release/ringstep")).resolve()
@@ -59,3 +62,15 @@ def workload(tmp_path_factory):
         return Subject(tmp_path_factory.mktemp(name), workload.model(), {"x": x}, y)
 
     return subject
+
+
+@pytest.fixture
+def ctrl_c():
+    """A timer that sends Ctrl-C to this process soon after it is started."""
+    # Python drops an exception that is raised inside a finalizer, and TensorFlow's garbage has many of those.
+    gc.collect()
+    gc.disable()
+    timer = threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT])
+    yield timer
+    timer.cancel()
+    gc.enable()

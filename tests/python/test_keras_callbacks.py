@@ -2,10 +2,8 @@
 
 import json
 import os
-import signal
 import socket
 import sys
-import threading
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -106,12 +104,12 @@ def test_a_failed_step_leaves_the_steps_before_it():
     assert_same_outputs(ours(X).numpy(), theirs(X).numpy())
 
 
-def test_ctrl_c_leaves_a_model_that_can_go_on():
-    model, timer = small_model(), threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT])
+def test_ctrl_c_leaves_a_model_that_can_go_on(ctrl_c):
+    model = small_model()
     ringstep.fit(model, X[:1], Y[:1], verbose=0)
-    starter = callbacks.LambdaCallback(on_train_begin=lambda _: timer.start())
+    starter = callbacks.LambdaCallback(on_train_begin=lambda _: ctrl_c.start())
     with pytest.raises(KeyboardInterrupt):
-        ringstep.fit(model, X.repeat(1000, 0), Y.repeat(1000), 1, 10**6, verbose=0, callbacks=[starter])
+        ringstep.fit(model, X.repeat(1000, 0), Y.repeat(1000), 1, 200, verbose=0, callbacks=[starter])
     steps = int(model.optimizer.iterations)
     model.fit(X, Y, 25, verbose=0)
     assert model.optimizer.iterations == steps + 2

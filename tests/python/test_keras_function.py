@@ -1,9 +1,6 @@
 """`ringstep.function` behaves as `tf.function` does."""
 
 import gc
-import os
-import signal
-import threading
 import weakref
 from collections import namedtuple
 
@@ -155,10 +152,10 @@ def test_tables_and_refusals():
         ringstep.function(lambda x: tf.numpy_function(np.sin, [x], tf.float32))(X)
 
 
-def test_ctrl_c_stops_an_endless_function():
+def test_ctrl_c_stops_an_endless_function(ctrl_c):
     halve = ringstep.function(lambda x, least: tf.while_loop(lambda x: x >= least, lambda x: [x / 2], [x])[0])
     assert float(halve(tf.constant(8.0), tf.constant(1.0))) == 0.5
-    threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+    ctrl_c.start()
     with pytest.raises(KeyboardInterrupt):
         halve(tf.constant(8.0), tf.constant(0.0))
     assert float(halve(tf.constant(8.0), tf.constant(4.0))) == 2

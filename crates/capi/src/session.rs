@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 
 use parking_lot::Mutex;
 use ringstep::{Context, LoadOptions, Model, Result, Session};
-use ringstep_tensor::{Loans, bail, ensure, error};
+use ringstep_tensor::{Context as _, Loans, bail, ensure, error};
 use smallvec::SmallVec;
 
 use crate::boundary::{Text, fill, given, items};
@@ -93,6 +93,7 @@ pub unsafe extern "C" fn TF_LoadSessionFromSavedModel(
         (wanted.threads, wanted.cpu_devices) = (config.threads(), config.cpu_devices());
         // SAFETY: the caller gives this many tags.
         wanted.tags = unsafe { items(tags, num_tags) }.iter().map(|tag| tag.read().into()).collect();
+        folder.path().metadata().context(|| folder.read())?;
         let model = Model::load_with(folder.path(), &wanted)?;
         let meta_graph = model.file().stored_meta_graph();
         let meta_graph = meta_graph.ok_or_else(|| error!(NotFound, "{} is not a SavedModel", folder.read()))?;

@@ -20,8 +20,19 @@ pub fn run(project: &Project) -> Result<()> {
     wheel(project, Path::new("dist")).map(drop)
 }
 
+/// Lays the Python package out from a finished build, in a folder for `PYTHONPATH`.
+pub fn package(project: &Project) -> Result<PathBuf> {
+    let (shell, folder) = (&project.shell, project.target.join("release/python"));
+    let library = project.target.join("release/libringstep_python.so");
+    shell.remove_path(&folder)?;
+    shell.create_dir(&folder)?;
+    cmd!(shell, "cp -r python/ringstep {folder}").quiet().run()?;
+    shell.hard_link(library, folder.join("ringstep/_native.abi3.so"))?;
+    Ok(folder)
+}
+
 /// Builds the wheel into a folder that holds no other.
-pub fn wheel(project: &Project, folder: &Path) -> Result<PathBuf> {
+fn wheel(project: &Project, folder: &Path) -> Result<PathBuf> {
     let (shell, python) = (&project.shell, Environment::TensorFlow.python(project)?);
     cmd!(shell, "{python} -m maturin build --release --out {folder}").run()?;
     let is_wheel = |path: &PathBuf| path.extension().is_some_and(|extension| extension == "whl");

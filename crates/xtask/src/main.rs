@@ -1,6 +1,7 @@
 //! The project's automation. Run it as `cargo xtask`.
 
 mod bench;
+mod binding;
 mod check;
 mod corpus;
 mod dist;
@@ -32,6 +33,8 @@ enum Task {
         /// The folder that holds check.py, generate.py and public/
         folder: std::path::PathBuf,
     },
+    /// Run the tests and examples of the published `tensorflow` crate on the C library
+    Binding,
     /// Fuzz the parsers, one after another
     Fuzz {
         /// The targets [default: all that tests/fuzz_seeds.py writes]
@@ -56,6 +59,7 @@ fn main() -> anyhow::Result<()> {
         Task::Lint => check::lint(&project),
         Task::Pytest { arguments } => check::pytest(&project, &arguments),
         Task::Corpus { folder } => corpus::run(&project, &folder),
+        Task::Binding => binding::run(&project),
         Task::Fuzz { targets, seconds } => fuzz::run(&project, &targets, seconds),
         Task::Library => library::build(&project).map(drop),
         Task::Dist => dist::run(&project),

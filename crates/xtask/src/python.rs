@@ -15,6 +15,8 @@ const CONDA_PYTHON: &str = if cfg!(windows) { "python.exe" } else { "bin/python"
 pub enum Environment {
     /// The oracle, with the test runner and the linters.
     TensorFlow,
+    /// TensorFlow again, with ONNX Runtime and its converter.
+    Onnx,
     Jax,
     Torch,
     OpenMpi,
@@ -56,6 +58,7 @@ impl Environment {
     fn name(self) -> &'static str {
         match self {
             Self::TensorFlow => "tensorflow",
+            Self::Onnx => "onnx",
             Self::Jax => "jax",
             Self::Torch => "torch",
             Self::OpenMpi => "openmpi",
@@ -67,6 +70,7 @@ impl Environment {
     fn recipe(self, project: &Project) -> (Installer, &'static str) {
         match self {
             Self::TensorFlow => (Installer::PipLocked, "tests/requirements.txt"),
+            Self::Onnx => (Installer::Pip, "bench/requirements/onnx.txt"),
             Self::Jax => (Installer::Pip, "bench/requirements/jax.txt"),
             // PyPI's build for Linux brings gigabytes of CUDA with it.
             Self::Torch if cmd!(project.shell, "micromamba --version").read().is_ok() => {

@@ -6,7 +6,7 @@ use ringstep::Result;
 use ringstep::proto::attr_value::Value;
 use ringstep::proto::{AttrValue, NodeDef};
 use ringstep_ops::ArgType;
-use ringstep_tensor::{Context, ensure};
+use ringstep_tensor::{Context, ensure, error};
 
 use super::{Graph, Port, TF_Graph, TF_Operation, TF_Output, describe};
 use crate::attrs::{self, list};
@@ -31,7 +31,7 @@ pub struct TF_OperationDescription {
 impl Graph {
     /// Gives a node its inputs, and the attributes that follow from them.
     fn connect(&self, node: &mut NodeDef, arguments: &[Argument<Port>]) -> Result<()> {
-        let declared = &self.signature(&node.op)?.inputs;
+        let declared = &self.signature(&node.op).map_err(|cause| error!(InvalidArgument, "{cause}"))?.inputs;
         ensure!(arguments.len() == declared.len(), "it takes {} inputs, not {}", declared.len(), arguments.len());
         for (arg, argument) in declared.iter().zip(arguments) {
             let ports = match argument {

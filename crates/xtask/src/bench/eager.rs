@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use xshell::cmd;
 
+use super::c;
 use super::measure::{alternate, json_lines};
 use super::report::table;
 use crate::project::Project;
@@ -22,19 +23,10 @@ pub struct Options {
 
 pub fn run(project: &Project, options: &Options) -> Result<()> {
     let (shell, python) = (&project.shell, Environment::TensorFlow.python(project)?);
-    let locate = "import importlib.util; print(*importlib.util.find_spec('tensorflow').submodule_search_locations)";
-    let package = cmd!(shell, "{python} -c {locate}").read()?;
-    let (ours, theirs) =
-        (project.target.join("release/examples/time_eager"), project.target.join("time_eager_tensorflow"));
-    cmd!(
-        shell,
-        "c++ -std=c++17 -O2 bench/time_eager.cc -o {theirs} -I{package}/include -L{package} -Wl,-rpath,{package}"
-    )
-    .args(["-l:libtensorflow_cc.so.2", "-l:libtensorflow_framework.so.2"])
-    .run()?;
+    let (ours, theirs) = (project.target.join("release/examples/time_eager"), c::on_tensorflow(project)?);
 
     let contestants: [(&Path, &[&str]); 4] =
-        [(&ours, &["1"]), (&theirs, &[]), (&ours, &["2"]), (python.as_ref(), &["-m", "bench.time_eager"])];
+        [(&ours, &["1"]), (&theirs, &["op"]), (&ours, &["2"]), (python.as_ref(), &["-m", "bench.time_eager"])];
     let times = alternate(&contestants, options.rounds, |&(program, arguments)| {
         json_lines(cmd!(shell, "{program} {arguments...}"))?.pop().context("no time was printed")
     });

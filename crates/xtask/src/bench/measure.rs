@@ -8,11 +8,11 @@ use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use xshell::{Cmd, Shell};
 
-/// Measures each contestant once a round, and gives each one's median or its first error.
+/// Measures each contestant once a round, and gives each one's samples or its first error.
 ///
 /// A shared machine's speed drifts, so the contestants take turns, in reverse order every other round.
-pub fn alternate<C>(contestants: &[C], rounds: NonZeroUsize, measure: impl Fn(&C) -> Result<f64>) -> Vec<Result<f64>> {
-    let mut results: Vec<Result<Vec<f64>>> = contestants.iter().map(|_| Ok(Vec::new())).collect();
+fn take_turns<C, T>(contestants: &[C], rounds: NonZeroUsize, measure: impl Fn(&C) -> Result<T>) -> Vec<Result<Vec<T>>> {
+    let mut results: Vec<Result<Vec<T>>> = contestants.iter().map(|_| Ok(Vec::new())).collect();
     let mut order: Vec<usize> = (0..contestants.len()).collect();
     for _ in 0..rounds.get() {
         for &index in &order {
@@ -24,7 +24,24 @@ pub fn alternate<C>(contestants: &[C], rounds: NonZeroUsize, measure: impl Fn(&C
         }
         order.reverse();
     }
-    results.into_iter().map(|samples| samples.map(median)).collect()
+    results
+}
+
+/// Each contestant's median over the rounds, or its first error.
+pub fn alternate<C>(contestants: &[C], rounds: NonZeroUsize, measure: impl Fn(&C) -> Result<f64>) -> Vec<Result<f64>> {
+    take_turns(contestants, rounds, measure).into_iter().map(|samples| samples.map(median)).collect()
+}
+
+/// The same for turns that give several figures each.
+pub fn alternate_many<C>(
+    contestants: &[C],
+    rounds: NonZeroUsize,
+    measure: impl Fn(&C) -> Result<Vec<f64>>,
+) -> Result<Vec<Vec<f64>>> {
+    let medians = |turns: Vec<Vec<f64>>| {
+        (0..turns[0].len()).map(|figure| median(turns.iter().map(|turn| turn[figure]).collect())).collect()
+    };
+    take_turns(contestants, rounds, measure).into_iter().map(|turns| turns.map(medians)).collect()
 }
 
 /// The median of at least one sample.

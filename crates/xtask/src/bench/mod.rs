@@ -1,7 +1,9 @@
 //! Benchmarks. A suite is one file with its own `Options` and `run`, and one variant of [`Suite`].
 
 mod all_reduce;
+mod c;
 mod eager;
+mod inference;
 mod job;
 mod measure;
 mod python;
@@ -28,6 +30,10 @@ pub struct Options {
 enum Suite {
     /// Training steps of six models (the default)
     Train(train::Options),
+    /// Calls of six models from Python, and the start of a process
+    Inference(inference::Options),
+    /// Small calls of the C API
+    C(c::Options),
     /// Training steps of a job over TCP
     Job(job::Options),
     /// One small eager op, on one device and on a parallel device
@@ -48,6 +54,8 @@ pub fn run(project: &Project, options: Options) -> Result<()> {
     println!("{}\n", report::machine()?);
     match options.suite.unwrap_or(Suite::Train(options.train)) {
         Suite::Train(options) => train::run(project, &options),
+        Suite::Inference(options) => inference::run(project, &options),
+        Suite::C(options) => c::run(project, &options),
         Suite::Job(options) => job::run(project, &options),
         Suite::Eager(options) => eager::run(project, &options),
         Suite::RemoteCall(options) => remote_call::run(project, &options),

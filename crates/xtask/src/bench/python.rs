@@ -29,8 +29,7 @@ pub struct Options {
 pub fn run(project: &Project, options: &Options) -> Result<()> {
     let (shell, python) = (&project.shell, Environment::TensorFlow.python(project)?);
     let scratch = tempfile::tempdir_in(&project.target)?;
-    let (wheel, installed) = (dist::wheel(project, scratch.path())?, scratch.path().join("installed"));
-    cmd!(shell, "{python} -m pip install --quiet --no-deps --target {installed} {wheel}").run()?;
+    let installed = dist::package(project)?;
     let script = || cmd!(shell, "{python} -m bench.time_python").env("PYTHONPATH", &installed);
     let time = |arguments: &[&str]| json_lines(script().args(arguments))?.pop().context("no time was printed");
     let pair = |title: &str, times: Vec<Result<f64>>| -> Result<Vec<String>> {
