@@ -1,5 +1,7 @@
 //! Compiled graphs, and the memory and threads that they run on.
+#![allow(unsafe_code)]
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -11,11 +13,12 @@ use ringstep_kernels::Isa;
 use ringstep_tensor::{Result, Tensor, bail, error};
 use ringstep_threads::{FlushDenormals, Team};
 
+use crate::kept::Keeper;
 use crate::plan::Plan;
 use crate::run::Run;
 use crate::timeline;
 use crate::tuned::Capabilities;
-use crate::view::{Locator, Pointer};
+use crate::view::{Locator, Pointer, View};
 use crate::workspace::{Pages, Progress, Workspace};
 
 /// How graphs are compiled.
@@ -69,24 +72,39 @@ pub struct Executable {
     /// Each output's type, and the parameter that it overwrites.
     outputs: Vec<(Type, Option<usize>)>,
     overwritten: Vec<bool>,
+    keeper: Keeper,
     runs: AtomicU64,
 }
 
 impl Executable {
     /// Compiles one graph for each replica: a whole graph, or all the partitions of one.
     pub fn compile(replicas: &[Graph], settings: Settings) -> Result<Self> {
+        Self::compile_steady(replicas, &[], settings)
+    }
+
+    /// [Compiles](Self::compile) for runs between which some parameters seldom change: those that `steady` marks.
+    pub fn compile_steady(replicas: &[Graph], steady: &[bool], settings: Settings) -> Result<Self> {
         let Graph { params, outputs, .. } = &replicas[0];
         let schedules: Vec<_> = replicas.iter().map(|graph| Schedule::new(graph, &Capabilities)).collect();
-        let locator =
-            |replica| Locator { schedules: &schedules, replica, params: params.len(), outputs: outputs.len() };
+        let mut overwritten = vec![false; params.len()];
+        outputs.iter().filter_map(|output| output.overwrites).for_each(|param| overwritten[param] = true);
+        let steady_param = |param: usize| (steady[param] && !overwritten[param]).then(|| View::of_param(param));
+        let (steady_params, weights) = (&Vec::from_iter((0..steady.len()).map(steady_param)), &RefCell::default());
+        let locator = |replica| Locator {
+            schedules: &schedules,
+            replica,
+            params: params.len(),
+            outputs: outputs.len(),
+            steady_params,
+            weights,
+        };
         let threads = (settings.threads / replicas.len()).max(1);
         let plans = (0..replicas.len())
             .map(|replica| Plan::new(&locator(replica), settings, threads))
             .collect::<Result<_>>()?;
-        let mut overwritten = vec![false; params.len()];
-        outputs.iter().filter_map(|output| output.overwrites).for_each(|param| overwritten[param] = true);
+        let keeper = Keeper::new(weights.take(), settings.isa);
         let outputs = outputs.iter().map(|output| (output.ty.clone(), output.overwrites)).collect();
-        Ok(Self { schedules, plans, params: params.clone(), outputs, overwritten, runs: AtomicU64::new(0) })
+        Ok(Self { schedules, plans, params: params.clone(), outputs, overwritten, keeper, runs: AtomicU64::new(0) })
     }
 
     /// The schedule of each replica.
@@ -98,6 +116,11 @@ impl Executable {
     pub fn describe(&self) -> String {
         let schedule = &self.schedules[0];
         self.plans[0].profile(schedule, self.runs.load(Relaxed), 0).unwrap_or_else(|| schedule.to_string())
+    }
+
+    /// How many packed copies of weights its runs have made to keep.
+    pub fn packings(&self) -> usize {
+        self.keeper.packings()
     }
 
     /// Whether these tensors have the types of the parameters.
@@ -117,6 +140,19 @@ impl Executable {
         workspace: &mut Workspace,
         threads: &mut Threads,
     ) -> Result<()> {
+        self.run_versions(params, &[], outputs, workspace, threads)
+    }
+
+    /// [Runs](Self::run) the graph with a version for each parameter, of which only the steady ones' count. Within a
+    /// process, one version at one address must always mean the same elements.
+    pub fn run_versions(
+        &self,
+        params: &mut [Tensor],
+        versions: &[u64],
+        outputs: &mut Vec<Option<Tensor>>,
+        workspace: &mut Workspace,
+        threads: &mut Threads,
+    ) -> Result<()> {
         if !self.accepts(params) {
             bail!(Internal, "a plan was given tensors of other types than it was made for");
         }
@@ -128,7 +164,9 @@ impl Executable {
         let Workspace { progress, scratch, bases, .. } = workspace;
         let progress = &progress[..self.plans.len()];
         let Threads { team, lane_teams, courier, processes } = threads;
-        let run = Run::new(&self.plans, bases, progress, lanes, processes.as_deref());
+        // SAFETY: the bases were just bound.
+        let kept = unsafe { self.keeper.for_run(versions, bases, team) };
+        let run = Run::new(&self.plans, bases, &kept.starts, progress, lanes, processes.as_deref());
         let refusal = |cause| error!(ResourceExhausted, "cannot start the threads: {cause}");
         if lanes > 1 {
             let size = team.size() / lanes;

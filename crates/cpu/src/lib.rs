@@ -7,10 +7,12 @@
 mod batched;
 mod executable;
 mod fused;
+mod kept;
 mod plan;
 mod processes;
 mod repeat;
 mod run;
+mod tail;
 pub mod timeline;
 mod tuned;
 mod view;

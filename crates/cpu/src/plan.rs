@@ -8,7 +8,7 @@ use std::time::Instant;
 use ringstep_ir::eval::{self, Operand};
 use ringstep_ir::schedule::{Schedule, Step};
 use ringstep_ir::{Prim, Type};
-use ringstep_kernels::{Isa, Kernel, SimdTask};
+use ringstep_kernels::{Isa, SimdTask};
 use ringstep_tensor::Result;
 use ringstep_threads::Team;
 use smallvec::SmallVec;
@@ -16,12 +16,13 @@ use smallvec::SmallVec;
 use crate::fused::Fused;
 use crate::processes::Transfer;
 use crate::repeat::Repeat;
-use crate::view::{Bases, Locator, View};
-use crate::{Settings, batched, timeline, tuned};
+use crate::tuned::Tuned;
+use crate::view::{Bases, Locator, Pointer, View};
+use crate::{Settings, batched, timeline};
 
 enum Task {
     Fused(Fused),
-    Tuned { kernel: Box<dyn Kernel>, operands: Vec<View>, result: View, epilogue: Option<Fused> },
+    Tuned(Box<Tuned>),
     Plain { prim: Prim, operands: Vec<(View, Type)>, result: (View, Type) },
     Copy { element_size: usize, from: View, to: View },
     Loop(Box<Repeat>),
@@ -55,29 +56,24 @@ pub(crate) struct Plan {
 impl Plan {
     pub fn new(locator: &Locator, settings: Settings, threads: usize) -> Result<Self> {
         let Schedule { steps, .. } = &locator.schedules[locator.replica];
-        let fused = |group, result| Fused::new(group, locator, result, settings.isa, threads);
+
         let task = |step| {
             Ok(match step {
                 &Step::Sync(point) => Task::Stop(Stop::Sync(point)),
                 Step::Start(transfer) => Task::Stop(Stop::Start(transfer.number)),
                 Step::Wait(transfer) => Task::Stop(Stop::Wait(transfer.number)),
                 Step::Loop(repeat) => Task::Loop(Repeat::new(repeat, locator, settings, threads)?.into()),
-                Step::Fused(group) => Task::Fused(fused(group, None)),
+                Step::Fused(group) => Task::Fused(Fused::new(group, locator, None, settings.isa, threads)),
                 Step::Copy { from, to } => {
                     Task::Copy { element_size: to.dtype.size(), from: locator.view(from), to: locator.view(to) }
                 }
+                Step::Single(single) if single.epilogue.is_some() => {
+                    Task::Tuned(Tuned::new(single, locator, settings.isa, threads)?.into())
+                }
                 Step::Single(single) => {
                     let located = |(access, ty): &(_, Type)| (locator.view(access), ty.clone());
-                    let (operands, result) = (single.operands.iter().map(located), located(&single.result));
-                    match &single.epilogue {
-                        None => Task::Plain { prim: single.prim.clone(), operands: operands.collect(), result },
-                        Some(group) => Task::Tuned {
-                            kernel: tuned::kernel(single, settings.isa, threads)?,
-                            operands: operands.map(|(view, _)| view).collect(),
-                            result: result.0,
-                            epilogue: (!group.ops.is_empty()).then(|| fused(group, Some(&single.result.0))),
-                        },
-                    }
+                    let (operands, result) = (single.operands.iter().map(located).collect(), located(&single.result));
+                    Task::Plain { prim: single.prim.clone(), operands, result }
                 }
             })
         };
@@ -123,12 +119,13 @@ impl Plan {
     /// Runs from `position` to the next stop, and moves `position` past it.
     ///
     /// # Safety
-    /// `bases` hold memory of the sizes that the schedule was made for, and every replica has reached the
-    /// last point that this one stopped at.
+    /// `bases` hold memory of the sizes that the schedule was made for, `packed` has the copy of each weight or
+    /// null, and every replica has reached the last point that this one stopped at.
     pub unsafe fn advance(
         &self,
         position: &mut usize,
         bases: Bases,
+        packed: &[Pointer],
         scratch: &mut [f32],
         team: &mut Team,
     ) -> Result<Stop> {
@@ -140,7 +137,7 @@ impl Plan {
             let _span = self.labels.get().map(|labels| timeline::span("kernel", || labels[*position - 1].clone()));
             let timer = self.timings.as_ref().map(|timings| (&timings[*position - 1], Instant::now()));
             // SAFETY: tasks run in the order of the schedule, under the caller's promise.
-            unsafe { task.run(self.isa, bases, scratch, team) }?;
+            unsafe { task.run(self.isa, bases, packed, scratch, team) }?;
             if let Some((total, start)) = timer {
                 total.fetch_add(start.elapsed().as_nanos() as u64, Relaxed);
             }
@@ -153,9 +150,7 @@ impl Task {
     fn scratch_len(&self) -> usize {
         match self {
             Self::Fused(fused) => fused.scratch_len(),
-            Self::Tuned { kernel, epilogue, .. } => {
-                kernel.scratch_len() + epilogue.as_ref().map_or(0, Fused::scratch_len)
-            }
+            Self::Tuned(tuned) => tuned.scratch_len(),
             Self::Loop(repeat) => repeat.body.scratch_len,
             _ => 0,
         }
@@ -163,23 +158,19 @@ impl Task {
 
     /// # Safety
     /// This is the next task of a run with these bases.
-    unsafe fn run(&self, isa: Isa, bases: Bases, scratch: &mut [f32], team: &mut Team) -> Result<()> {
+    unsafe fn run(
+        &self,
+        isa: Isa,
+        bases: Bases,
+        packed: &[Pointer],
+        scratch: &mut [f32],
+        team: &mut Team,
+    ) -> Result<()> {
         // SAFETY: the caller's promise is what every view and fused kernel asks for.
         unsafe {
             match self {
                 Self::Fused(fused) => fused.run(bases, scratch, team),
-                Self::Tuned { kernel, operands, result, epilogue } => {
-                    let operands: SmallVec<[&[f32]; 2]> = operands.iter().map(|view| view.read(bases)).collect();
-                    let (own, scratch) = scratch.split_at_mut(epilogue.as_ref().map_or(0, Fused::scratch_len));
-                    let finish = epilogue.as_ref().map(|fused| fused.as_epilogue(bases, own));
-                    kernel.run(
-                        team,
-                        &operands,
-                        result.write(bases),
-                        scratch,
-                        finish.as_ref().map(|finish| finish as _),
-                    );
-                }
+                Self::Tuned(tuned) => tuned.run(bases, packed, scratch, team),
                 Self::Plain { prim: Prim::RandomBits(_, offset), operands, result } => {
                     let [key, counter] = [0, 1].map(|index| operands[index].0.read(bases));
                     isa.run(RandomBits { key, counter, offset: *offset, result: result.0.write(bases) });
@@ -194,7 +185,7 @@ impl Task {
                 Self::Copy { element_size, from, to } => {
                     eval::copy_strided(*element_size, from.read(bases), &from.layout, 0, to.write(bases))
                 }
-                Self::Loop(repeat) => repeat.run(bases, scratch, team)?,
+                Self::Loop(repeat) => repeat.run(bases, packed, scratch, team)?,
                 Self::Stop(_) => {}
             }
         }

@@ -23,7 +23,12 @@ pub(crate) struct Repeat {
 impl Repeat {
     pub fn new(repeat: &schedule::Repeat, outer: &Locator, settings: Settings, threads: usize) -> Result<Self> {
         let (params, outputs) = (repeat.params.len(), repeat.outputs.len());
-        let inner = Locator { schedules: slice::from_ref(&repeat.body), replica: 0, params, outputs };
+        let steady = |(access, stride): &(Access, isize)| {
+            outer.steady(access).filter(|_| *stride == 0 && access.layout.is_contiguous())
+        };
+        let steady_params = &Vec::from_iter(repeat.params.iter().map(steady));
+        let inner =
+            Locator { schedules: slice::from_ref(&repeat.body), replica: 0, params, outputs, steady_params, ..*outer };
         let base = |(access, stride): &(Access, isize)| {
             let (view, size) = (outer.view(access), access.dtype.size());
             let first = view.layout.offset * size;
@@ -40,7 +45,7 @@ impl Repeat {
 
     /// # Safety
     /// This is the next task of a run with the bases `outer`.
-    pub unsafe fn run(&self, outer: Bases, scratch: &mut [f32], team: &mut Team) -> Result<()> {
+    pub unsafe fn run(&self, outer: Bases, packed: &[Pointer], scratch: &mut [f32], team: &mut Team) -> Result<()> {
         let arena = self.memory.pointer(outer);
         // SAFETY: the loop's memory has room for the pointers after its arena, whose size is whole cache lines.
         let bases = unsafe { slice::from_raw_parts_mut(arena.add(self.arena_bytes).cast(), self.bases.len() + 1) };
@@ -50,7 +55,7 @@ impl Repeat {
                 *base = Pointer(view.pointer(outer).wrapping_add(*first).wrapping_offset(step * stride));
             }
             // SAFETY: each base is one step's element of a view that this task may use, and a body never stops early.
-            unsafe { self.body.advance(&mut 0, bases, scratch, team) }?;
+            unsafe { self.body.advance(&mut 0, bases, packed, scratch, team) }?;
         }
         Ok(())
     }

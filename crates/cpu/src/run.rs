@@ -13,7 +13,7 @@ use ringstep_tensor::{Error, Result, error};
 use ringstep_threads::{Signal, Team};
 
 use crate::plan::{Plan, Stop};
-use crate::view::Bases;
+use crate::view::{Bases, Pointer};
 use crate::workspace::{Pages, Progress};
 
 const FINISHED: usize = usize::MAX;
@@ -22,6 +22,7 @@ const FINISHED: usize = usize::MAX;
 pub(crate) struct Run<'a> {
     plans: &'a [Plan],
     bases: Bases<'a>,
+    packed: &'a [Pointer],
     progress: &'a [Progress],
     lanes: usize,
     processes: Option<&'a Group>,
@@ -39,12 +40,13 @@ impl<'a> Run<'a> {
     pub fn new(
         plans: &'a [Plan],
         bases: Bases<'a>,
+        packed: &'a [Pointer],
         progress: &'a [Progress],
         lanes: usize,
         processes: Option<&'a Group>,
     ) -> Self {
         let (started, finished, changed, failed, error) = Default::default();
-        Self { plans, bases, progress, lanes, processes, started, finished, changed, failed, error }
+        Self { plans, bases, packed, progress, lanes, processes, started, finished, changed, failed, error }
     }
 
     pub fn outcome(self) -> Result<()> {
@@ -71,7 +73,7 @@ impl<'a> Run<'a> {
             let Progress { point, position } = &self.progress[replica];
             let mut next = position.load(Relaxed);
             // SAFETY: the memory was checked, and the wait above saw every replica reach this one's point.
-            match unsafe { self.plans[replica].advance(&mut next, self.bases, scratch, team) } {
+            match unsafe { self.plans[replica].advance(&mut next, self.bases, self.packed, scratch, team) } {
                 Ok(Stop::Sync(reached)) => point.store(reached, Release),
                 Ok(Stop::Finished) => point.store(FINISHED, Release),
                 Ok(Stop::Start(number)) => self.started.store(number + 1, Release),

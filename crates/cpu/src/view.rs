@@ -1,12 +1,15 @@
 //! Where a kernel finds its operands: places that are fixed when it is compiled, relative to bases given per run.
 #![allow(unsafe_code)]
 
+use std::cell::RefCell;
 use std::slice;
 
 use bytemuck::Pod;
 use ringstep_ir::Layout;
 use ringstep_ir::schedule::{Access, Memory, Schedule};
 use ringstep_tensor::Tensor;
+
+use crate::kept::Weight;
 
 /// The start of a parameter, an output or an arena.
 #[derive(Clone, Copy)]
@@ -20,12 +23,14 @@ unsafe impl Sync for Pointer {}
 /// The bases of one run: the parameters, then the outputs, then each replica's arena.
 pub(crate) type Bases<'a> = &'a [Pointer];
 
+#[derive(Clone)]
 enum Base {
     Listed(usize),
     Constant(Tensor),
 }
 
 /// The smallest stretch of memory that holds a strided view.
+#[derive(Clone)]
 pub(crate) struct View {
     base: Base,
     start: usize,
@@ -35,6 +40,16 @@ pub(crate) struct View {
 }
 
 impl View {
+    /// The index of its base, unless it is in a constant. For a [steady](Locator::steady) view that is a parameter's.
+    pub fn param(&self) -> Option<usize> {
+        if let Base::Listed(index) = self.base { Some(index) } else { None }
+    }
+
+    /// The start of a parameter.
+    pub fn of_param(index: usize) -> Self {
+        Self { base: Base::Listed(index), start: 0, bytes: 0, layout: Layout { offset: 0, axes: Default::default() } }
+    }
+
     pub fn pointer(&self, bases: Bases) -> *mut u8 {
         match &self.base {
             Base::Listed(index) => bases[*index].0,
@@ -65,9 +80,21 @@ pub(crate) struct Locator<'a> {
     pub replica: usize,
     pub params: usize,
     pub outputs: usize,
+    /// For each parameter that stays the same from run to run, where it starts among the bases of the whole run.
+    pub steady_params: &'a [Option<View>],
+    /// The weights that kernels would have packed, in the order of their numbers.
+    pub weights: &'a RefCell<Vec<Weight>>,
 }
 
 impl Locator<'_> {
+    /// A view of a constant or a steady parameter, among the bases of the whole run even inside a loop.
+    pub fn steady(&self, access: &Access) -> Option<View> {
+        let view = self.view(access);
+        let Some(index) = view.param() else { return Some(view) };
+        let whole = self.steady_params.get(index)?.as_ref()?;
+        Some(View { base: whole.base.clone(), start: whole.start + view.start, ..view })
+    }
+
     pub fn view(&self, access: &Access) -> View {
         let buffer = &self.schedules[self.replica].buffers[access.buffer];
         let (base, offset) = match buffer.memory {

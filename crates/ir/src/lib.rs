@@ -19,6 +19,7 @@ mod prune;
 mod routine;
 pub mod schedule;
 mod simplify;
+mod steady;
 mod structure;
 
 pub use builder::Builder;
@@ -33,3 +34,4 @@ pub use prim::{
     UnaryOp, Window,
 };
 pub use routine::Routine;
+pub use steady::{Hoisted, hoist};

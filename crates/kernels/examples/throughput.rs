@@ -93,7 +93,7 @@ impl Bench {
         let (began, mut best) = (Instant::now(), Duration::MAX);
         while began.elapsed() < Duration::from_millis(120) {
             let start = Instant::now();
-            kernel.run(&mut self.team, &operands, output, scratch, None);
+            kernel.run(&mut self.team, &operands, output, scratch, Default::default());
             best = best.min(start.elapsed());
         }
         let seconds = best.as_secs_f64();
@@ -106,7 +106,7 @@ impl Bench {
             [("ab", [m, k, n], [k, 1], [n, 1]), ("abT", [m, n, k], [n, 1], [1, n]), ("aTb", [k, m, n], [1, k], [n, 1])];
         for (form, [m, k, n], lhs, rhs) in forms {
             let (lhs_strides, rhs_strides) = (vec![m * k, lhs[0], lhs[1]], vec![k * n, rhs[0], rhs[1]]);
-            let spec = MatMulSpec { batch: vec![batch], m, n, k, lhs_strides, rhs_strides };
+            let spec = MatMulSpec { batch: vec![batch], m, n, k, lhs_strides, rhs_strides, rhs_is_steady: false };
             let lens = [m * k, k * n, m * n].map(|len| batch * len);
             self.time(&format!("matmul {batch} of {m}x{k}x{n} {form}"), matmul, &spec, &lens, 2 * batch * m * k * n);
         }
@@ -119,7 +119,17 @@ impl Bench {
         for (pass, lens) in
             [(ConvPass::Forward, [x, w, y]), (ConvPass::InputGrad, [y, w, x]), (ConvPass::FilterGrad, [x, y, w])]
         {
-            let spec = ConvSpec { pass, batch, input, output, in_channels, out_channels, groups, window };
+            let spec = ConvSpec {
+                pass,
+                batch,
+                input,
+                output,
+                in_channels,
+                out_channels,
+                groups,
+                window,
+                filter_is_steady: false,
+            };
             let name = format!(
                 "conv {batch}x{side}x{side} {in_channels}->{out_channels} g{groups} {size}x{size}/{stride} {pass:?}"
             );

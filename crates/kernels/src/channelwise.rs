@@ -8,6 +8,7 @@ use crate::machine::{Machine, Routine, cover, opaque};
 use crate::plan::{Call, Part, Plan, Schedule};
 use crate::split::{share, useful_threads};
 use crate::stencil::{Geometry, Phase, Pixels, Stencil, Target};
+use crate::tail::BoundTail;
 
 /// Floats in a block of the target; with its source, it stays well inside L2.
 pub const BLOCK_FLOATS: usize = 16 << 10;
@@ -55,6 +56,10 @@ impl Plan for Channelwise {
         Schedule { parts: self.parts, part_scratch: self.stencil.staged_len(), terms: 1, finishes_late: false }
     }
 
+    fn tail_width(&self) -> Option<usize> {
+        Some(self.channels)
+    }
+
     unsafe fn run_part(&self, call: &Call, part: &mut Part) {
         let Channelwise { isa, combine, ref stencil, channels, parts } = *self;
 
@@ -64,8 +69,8 @@ impl Plan for Channelwise {
                 let source = stencil.source(&block, call.operands[0], part.scratch, combine.identity());
                 for phase in &stencil.phases {
                     stencil.for_pixels(&block, phase, &mut |pixels| {
-                        let weights = call.operands[1];
-                        isa.execute(&Gather { combine, phase, pixels, channels, source, weights, target: call.output });
+                        let (weights, target, tail) = (call.operands[1], call.output, call.tail.as_ref());
+                        isa.execute(&Gather { combine, phase, pixels, channels, source, weights, target, tail });
                     });
                 }
                 part.finisher.add(block.pixels.start * channels..block.pixels.end * channels);
@@ -88,6 +93,7 @@ struct Gather<'a> {
     source: *const f32,
     weights: *const f32,
     target: *mut f32,
+    tail: Option<&'a BoundTail>,
 }
 
 impl Routine for Gather<'_> {
@@ -116,14 +122,14 @@ impl Gather<'_> {
             for (first, _) in cover(channels, channels.min(VECTORS * M::LANES)) {
                 let places: [usize; VECTORS] =
                     std::array::from_fn(|vector| (first + vector * M::LANES).min(channels - M::LANES));
-                let mut results = [[machine.splat(combine.identity()); PIXELS]; VECTORS];
+                let mut results = [[machine.splat(combine.identity()); VECTORS]; PIXELS];
                 for (&offset, &tap) in phase.offsets.iter().zip(&phase.taps) {
                     for vector in 0..VECTORS {
                         let at = opaque(source.wrapping_add(offset + places[vector]));
                         for pixel in 0..PIXELS {
                             // SAFETY: the stencil's offsets stay inside its source, and taps inside the weights.
-                            results[vector][pixel] = unsafe {
-                                let (value, result) = (machine.load(at.add(sources[pixel])), results[vector][pixel]);
+                            results[pixel][vector] = unsafe {
+                                let (value, result) = (machine.load(at.add(sources[pixel])), results[pixel][vector]);
                                 match combine {
                                     Combine::Max => (value.simd_gt(result) | value.is_nan()).select(value, result),
                                     Combine::Sum => value + result,
@@ -134,10 +140,14 @@ impl Gather<'_> {
                         }
                     }
                 }
+                if let Some(tail) = self.tail {
+                    // SAFETY: vectors of the target.
+                    unsafe { tail.apply(machine, &mut results, (target, &targets), (0, &places)) };
+                }
                 for pixel in 0..PIXELS {
                     for vector in 0..VECTORS {
                         // SAFETY: inside a pixel of the target.
-                        unsafe { machine.store(target.add(targets[pixel] + places[vector]), results[vector][pixel]) };
+                        unsafe { machine.store(target.add(targets[pixel] + places[vector]), results[pixel][vector]) };
                     }
                 }
             }

@@ -7,6 +7,8 @@ use fearless_simd::prelude::*;
 /// Lanes of the widest vector, which are also the floats in a cache line.
 pub const MAX_LANES: usize = 16;
 
+const HAS_OWN_EXTREMES: bool = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
+
 /// What every processor of the architecture has. Scalar code in its place would be slower, and far slower to compile.
 #[cfg(target_arch = "x86_64")]
 pub type Baseline = fearless_simd::Sse2;
@@ -75,6 +77,18 @@ pub trait Machine: Copy {
         const INDICES: [f32; MAX_LANES] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
         let indices = Self::Vector::from_slice(self.simd(), &INDICES[..Self::Vector::LEN]);
         indices.simd_lt(self.splat(repeated as f32)).select(old, new)
+    }
+
+    /// `x`, raised to `floor`. NaN passes through, as each instruction set's maximum passes it on in second place.
+    #[inline(always)]
+    fn at_least(self, floor: Self::Vector, x: Self::Vector) -> Self::Vector {
+        if HAS_OWN_EXTREMES { floor.max(x) } else { x.simd_lt(floor).select(floor, x) }
+    }
+
+    /// `x`, lowered to `ceiling`. NaN passes through.
+    #[inline(always)]
+    fn at_most(self, ceiling: Self::Vector, x: Self::Vector) -> Self::Vector {
+        if HAS_OWN_EXTREMES { ceiling.min(x) } else { x.simd_gt(ceiling).select(ceiling, x) }
     }
 
     /// Runs `routine` in a function of its own, which keeps register allocation simple and builds quick.

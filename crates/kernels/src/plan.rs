@@ -9,7 +9,8 @@ use ringstep_threads::Team;
 
 use crate::machine::MAX_LANES;
 use crate::split::{aligned_share, chunks, useful_threads, whole_lines};
-use crate::{Epilogue, Kernel};
+use crate::tail::BoundTail;
+use crate::{Epilogue, Extras, Kernel, Packing};
 
 /// Floats in a piece for the epilogue: half of L1, and enough to hide the cost of the call.
 const PIECE: usize = 4096;
@@ -17,6 +18,16 @@ const PIECE: usize = 4096;
 /// An algorithm, laid out for one shape as parts that can run at the same time.
 pub trait Plan: Send + Sync + Debug {
     fn schedule(&self) -> Schedule;
+
+    /// The layout of [`Call::packed`], if the plan would use one.
+    fn packing(&self) -> Option<Packing> {
+        None
+    }
+
+    /// The length of the output's rows, if the plan applies [`Call::tail`].
+    fn tail_width(&self) -> Option<usize> {
+        None
+    }
 
     /// # Safety
     /// The call's arrays have the sizes of the shape that was planned, and the scratch follows the schedule.
@@ -38,6 +49,8 @@ pub struct Schedule {
 /// The memory that the parts of a run share.
 pub struct Call {
     pub operands: [*const f32; 2],
+    pub packed: Option<*const f32>,
+    pub tail: Option<BoundTail>,
     pub output: *mut f32,
     output_len: usize,
     later_terms: *mut f32,
@@ -167,14 +180,23 @@ impl Kernel for Checked {
         self.schedule.parts * self.schedule.part_scratch + (self.schedule.terms - 1) * self.output_len
     }
 
-    fn run(
-        &self,
-        team: &mut Team,
-        operands: &[&[f32]],
-        output: &mut [f32],
-        scratch: &mut [f32],
-        epilogue: Option<Epilogue>,
-    ) {
+    fn packing(&self) -> Option<Packing> {
+        self.plan.packing()
+    }
+
+    fn tail_width(&self) -> Option<usize> {
+        self.plan.tail_width()
+    }
+
+    fn run(&self, team: &mut Team, operands: &[&[f32]], output: &mut [f32], scratch: &mut [f32], extras: Extras) {
+        let Extras { packed, tail, epilogue } = extras;
+        let fits = |packed: &[f32]| self.packing().is_some_and(|packing| packing.floats() <= packed.len());
+        assert!(packed.is_none_or(fits), "the packed operand does not fit");
+        if let Some(tail) = tail {
+            let width = self.tail_width().expect("the kernel takes a tail");
+            tail.map(|array| assert!(array.len() >= width, "an array of the tail is too short"));
+            assert!(tail.residual.is_none_or(|array| array.len() >= output.len()), "the residual is too short");
+        }
         assert_eq!(operands.len(), self.operand_lens.len(), "wrong number of operands");
         for (operand, &len) in operands.iter().zip(&self.operand_lens) {
             assert!(operand.len() >= len, "an operand has {} floats, not {len}", operand.len());
@@ -182,10 +204,12 @@ impl Kernel for Checked {
         assert_eq!(output.len(), self.output_len, "wrong length of the output");
         assert!(scratch.len() >= self.scratch_len(), "the scratch is too short");
         let Schedule { parts, part_scratch, terms, finishes_late } = self.schedule;
-        let scratch = scratch.as_mut_ptr();
+        let (output, scratch) = (output.as_mut_ptr(), scratch.as_mut_ptr());
         let call = &Call {
             operands: [0, 1].map(|index| operands.get(index).map_or(std::ptr::null(), |operand| operand.as_ptr())),
-            output: output.as_mut_ptr(),
+            packed: packed.map(<[f32]>::as_ptr),
+            tail: tail.map(|tail| BoundTail { steps: tail.map(|array| array.as_ptr()), output }),
+            output,
             output_len: self.output_len,
             later_terms: scratch.wrapping_add(parts * part_scratch),
             part_scratch: scratch,

@@ -18,6 +18,8 @@ pub struct MatMulSpec {
     pub lhs_strides: Vec<usize>,
     /// The same for the second operand.
     pub rhs_strides: Vec<usize>,
+    /// Whether most runs will be given the second operand [packed](crate::Extras::packed).
+    pub rhs_is_steady: bool,
 }
 
 /// How a window slides over an image.
@@ -63,6 +65,8 @@ pub struct ConvSpec {
     pub groups: usize,
     /// The filter's geometry.
     pub window: Window,
+    /// Whether most runs will be given the filter [packed](crate::Extras::packed).
+    pub filter_is_steady: bool,
 }
 
 /// What pooling computes.

@@ -1,6 +1,7 @@
 //! The cell behind a resource variable's handle.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use ringstep_ir::Type;
@@ -17,22 +18,28 @@ pub struct Variable {
     returned: Condvar,
 }
 
-#[derive(Default)]
 struct State {
     value: Option<Tensor>,
+    version: u64,
     lent: bool,
+}
+
+impl State {
+    fn of(value: Option<Tensor>) -> Self {
+        Self { value, version: Variable::new_version(), lent: false }
+    }
 }
 
 impl Variable {
     /// A variable without a value. The name is for messages, and `device` is the index of its owner.
     pub fn new(name: impl Into<String>, dtype: Option<DType>, device: usize) -> Self {
-        Self { name: name.into(), dtype, device, state: Mutex::default(), returned: Condvar::new() }
+        Self { name: name.into(), dtype, device, state: State::of(None).into(), returned: Condvar::new() }
     }
 
     /// A handle to a new variable on the first device that holds `value`.
     pub fn handle_to(name: impl Into<String>, value: Tensor) -> Tensor {
         let variable = Self::new(name, Some(value.dtype()), 0);
-        variable.state.lock().value = Some(value);
+        variable.replace(Some(value));
         Tensor::resource(Arc::new(variable))
     }
 
@@ -67,6 +74,18 @@ impl Variable {
         self.available().value.clone()
     }
 
+    /// A snapshot with its version, which every write changes.
+    pub fn versioned(&self) -> (Option<Tensor>, u64) {
+        let state = self.available();
+        (state.value.clone(), state.version)
+    }
+
+    /// A version that no value in this process has had.
+    pub fn new_version() -> u64 {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        NEXT.fetch_add(1, Relaxed)
+    }
+
     /// A snapshot, or `FailedPrecondition` before the first assignment.
     pub fn read(&self) -> Result<Tensor> {
         self.value().ok_or_else(|| self.unassigned())
@@ -83,7 +102,7 @@ impl Variable {
 
     /// Sets or removes the value, and returns the one before.
     pub fn replace(&self, value: Option<Tensor>) -> Option<Tensor> {
-        std::mem::replace(&mut self.available().value, value)
+        std::mem::replace(&mut *self.available(), State::of(value)).value
     }
 
     /// Takes the value out for an update. Every other use waits until [`give_back`](Self::give_back).
@@ -97,7 +116,7 @@ impl Variable {
 
     /// Ends the update that [`lend`](Self::lend) began.
     pub fn give_back(&self, value: Option<Tensor>) {
-        *self.state.lock() = State { value, lent: false };
+        *self.state.lock() = State::of(value);
         self.returned.notify_all();
     }
 }

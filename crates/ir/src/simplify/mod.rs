@@ -1,10 +1,11 @@
 //! Rewrites that the builder tries on every new node. None changes a value beyond rounding.
 
 mod indexing;
+mod windows;
 
 use ringstep_tensor::{DType, Dims, Result, Shape};
 
-use crate::{BinaryOp, CompareOp, Expr, Pool, PoolPass, Prim, Span, Type, UnaryOp};
+use crate::{BinaryOp, CompareOp, ConvPass, Expr, Pool, PoolPass, Prim, Span, Type, UnaryOp};
 
 /// Something simpler than `prim` applied to `operands`, whose result has type `ty`.
 pub(crate) fn rewrite<'b>(prim: &Prim, operands: &[Expr<'b>], ty: &Type) -> Result<Option<Expr<'b>>> {
@@ -26,6 +27,8 @@ pub(crate) fn rewrite<'b>(prim: &Prim, operands: &[Expr<'b>], ty: &Type) -> Resu
         Prim::Dot | Prim::Conv(_) if matches!(ty.dtype, DType::F16 | DType::BF16) => {
             Ok(Some(x.cast(DType::F32).apply(prim.clone(), &[operands[1].cast(DType::F32)])?.cast(ty.dtype)))
         }
+        Prim::Conv(conv) => windows::conv_of_padded(conv, operands),
+        Prim::Pool(pool) => windows::pool_of_padded(pool, x),
         Prim::Binary(BinaryOp::Add) => indexing::sum_of_sparse(x, operands[1]),
         Prim::Gather(at) => indexing::gather_as_slice(*at, x, operands[1], ty),
         Prim::Scatter(at, op) => indexing::scatter_as_whole(*at, *op, operands),
@@ -93,6 +96,9 @@ fn layout<'b>(prim: &Prim, x: Expr<'b>, ty: &Type) -> Result<Option<Expr<'b>>> {
             source.slice(outer.iter().zip(inner).map(compose).collect())?
         }
         (Prim::Slice(spans), &Prim::Concat(axis), _) => return indexing::slice_of_concat(spans, x, axis),
+        (Prim::Slice(spans), Prim::Conv(conv), _) if conv.pass == ConvPass::InputGrad => {
+            return windows::slice_of_input_gradient(spans, conv, x, &ty.shape);
+        }
         _ => return Ok(None),
     };
     Ok(Some(result))

@@ -101,6 +101,7 @@ impl Plan for FilterGrad {
                     out: out.wrapping_add(column),
                     out_rows: Rows::Strided(out_channels),
                     accumulate: count > 0,
+                    tail: None,
                 };
                 // SAFETY: these columns of this term belong to this part.
                 unsafe { isa.execute(&product) };

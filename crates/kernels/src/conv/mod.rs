@@ -94,6 +94,7 @@ impl ConvSpec {
             k,
             lhs_strides: lhs.into(),
             rhs_strides: rhs.into(),
+            rhs_is_steady: self.filter_is_steady,
         })
     }
 }

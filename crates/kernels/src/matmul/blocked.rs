@@ -7,11 +7,12 @@
 use std::ops::Range;
 
 use super::Shape;
-use crate::Isa;
 use crate::pack::Pack;
 use crate::plan::{Call, Finisher, Part, Plan, Schedule};
 use crate::product::{Left, Product, Right, Rows, Tile};
 use crate::split::{L2_FLOATS, aligned_share, chunks, even_size, share, useful_threads, whole_lines};
+use crate::tail::BoundTail;
+use crate::{Isa, Packing};
 
 /// Rows in a strip: a multiple of the usual tile heights.
 const STRIP: usize = 48;
@@ -51,7 +52,8 @@ impl Blocked {
 
         let span = k * shape.rhs[0];
         let is_as_packed = (span <= COMPACT || shape.rhs[0] == tile.columns) && shape.n.is_multiple_of(isa.lanes());
-        let packs_right = shape.rhs[1] != 1 || (!is_as_packed && (m > 2 * tile.rows || panels == 1));
+        let packs_right =
+            shape.rhs[1] != 1 || (!is_as_packed && (m > 2 * tile.rows || panels == 1 || shape.rhs_is_steady));
         let block_depth = if !packs_right && span > COMPACT && panels > 1 {
             STREAMS.min(k)
         } else if n * MIN_DEPTH.min(k) <= L2_FLOATS {
@@ -74,7 +76,9 @@ impl Blocked {
         let (depth, columns) = (block.depth.len(), block.columns.len());
         let from = block.matrices[1].wrapping_add(block.depth.start * rhs[0] + block.columns.start * rhs[1]);
         let mut right = Right::matrix(from, rhs[0], tile);
-        if self.packs_right || columns < self.isa.lanes() {
+        if let Some((packing, copy)) = self.packing().zip(block.packed) {
+            right = packing.right(copy, block.depth.start, block.columns.start / tile.columns);
+        } else if self.packs_right || columns < self.isa.lanes() {
             right = Right::packed(block.scratch, depth, tile);
             let (to, width) = (block.scratch, tile.columns);
             // SAFETY: the block is inside the operand, and the scratch was sized for it.
@@ -83,6 +87,7 @@ impl Blocked {
             };
         }
         let packed_rows: [usize; STRIP] = std::array::from_fn(|row| row / GROUP * GROUP * depth + row % GROUP);
+        let tail = block.tail.filter(|_| block.is_last).map(|tail| tail.starting_at(block.columns.start));
         for strip in chunks(block.rows.clone(), STRIP) {
             let from = block.matrices[0].wrapping_add(strip.start * lhs[0] + block.depth.start * lhs[1]);
             let mut left = Left::matrix(from, Rows::Strided(lhs[0]), depth, lhs[1]);
@@ -104,6 +109,7 @@ impl Blocked {
                 out: block.out.wrapping_add(out_rows.start * n + block.columns.start),
                 out_rows: Rows::Strided(*n),
                 accumulate: !block.is_first,
+                tail: tail.as_ref(),
             };
             // SAFETY: this part alone writes the rectangle, which is finished after its last block.
             unsafe {
@@ -116,8 +122,10 @@ impl Blocked {
     }
 }
 
-struct Block {
+struct Block<'a> {
     matrices: [*const f32; 2],
+    packed: Option<*const f32>,
+    tail: Option<&'a BoundTail>,
     out: *mut f32,
     scratch: *mut f32,
     /// Where this product begins, among the rows of the whole batch.
@@ -140,6 +148,20 @@ impl Plan for Blocked {
         }
     }
 
+    fn packing(&self) -> Option<Packing> {
+        let Shape { n, k, rhs, rhs_is_steady, .. } = self.shape;
+        (rhs_is_steady && self.packs_right).then_some(Packing {
+            strides: rhs,
+            rows: k,
+            columns: n,
+            width: self.tile.columns,
+        })
+    }
+
+    fn tail_width(&self) -> Option<usize> {
+        (self.grid[3] == 1).then_some(self.shape.n)
+    }
+
     unsafe fn run_part(&self, call: &Call, part: &mut Part) {
         let Shape { m, n, k, .. } = self.shape;
         let [batch_parts, row_parts, column_parts, terms] = self.grid;
@@ -156,6 +178,8 @@ impl Plan for Blocked {
                     for block_depth in chunks(depth.clone(), self.block_depth) {
                         let block = Block {
                             matrices: self.shape.matrices(call.operands, product),
+                            packed: call.packed,
+                            tail: call.tail.as_ref(),
                             out: call.term(term),
                             scratch: part.scratch,
                             first_out_row: product * m,

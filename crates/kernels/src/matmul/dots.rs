@@ -82,6 +82,7 @@ impl Plan for Dots {
                         out: call.output.wrapping_add(out),
                         out_rows: Rows::Strided(matrix.out_stride),
                         accumulate: false,
+                        tail: None,
                     };
                     // SAFETY: the lines and their results belong to this part.
                     unsafe { self.isa.execute(&product) };

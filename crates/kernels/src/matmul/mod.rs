@@ -43,6 +43,8 @@ struct Shape {
     rhs: [usize; 2],
     /// Whether the operands trade places.
     swapped: bool,
+    /// Whether all products share one right operand, which most runs are given packed.
+    rhs_is_steady: bool,
 }
 
 impl Shape {
@@ -52,7 +54,7 @@ impl Shape {
         let axes = (0..rank).map(|axis| (spec.batch[axis], [lhs_strides[axis], rhs_strides[axis]]));
         let batch = axes.filter(|&(size, _)| size > 1).collect();
         let (lhs, rhs) = ([lhs_strides[rank], lhs_strides[rank + 1]], [rhs_strides[rank], rhs_strides[rank + 1]]);
-        let mut shape = Shape { batch, m, n, k, lhs, rhs, swapped: false };
+        let mut shape = Shape { batch, m, n, k, lhs, rhs, swapped: false, rhs_is_steady: false };
 
         // Products that share their right operand are one taller product.
         while let Some(&(size, [stride, 0])) = shape.batch.last()
@@ -67,6 +69,8 @@ impl Shape {
             shape.batch.iter_mut().for_each(|(_, strides)| strides.reverse());
             shape = Shape { m: 1, n: shape.m, lhs: [0, rhs[0]], rhs: [lhs[1], 1], swapped: true, ..shape };
         }
+        shape.rhs_is_steady =
+            spec.rhs_is_steady && !shape.swapped && shape.batch.iter().all(|(_, strides)| strides[1] == 0);
         shape
     }
 

@@ -13,6 +13,7 @@ use self::dots::Dots;
 use self::tiles::Tiles;
 use crate::Isa;
 use crate::machine::{Machine, Routine};
+use crate::tail::BoundTail;
 
 /// More rows would not leave x86-64 a general register for each.
 const MAX_ROWS: usize = 8;
@@ -127,6 +128,8 @@ pub struct Product<'a> {
     pub out: *mut f32,
     pub out_rows: Rows<'a>,
     pub accumulate: bool,
+    /// Applied to the finished sums. Dot products take none.
+    pub tail: Option<&'a BoundTail>,
 }
 
 impl Routine for Product<'_> {

@@ -28,7 +28,7 @@ impl<const ROWS: usize, const VECTORS: usize> Routine for Tiles<'_, ROWS, VECTOR
                 // SAFETY: the rows and the panel lie inside the product.
                 unsafe {
                     let sums = self.multiply(machine, &left_rows, product.right.data.add(panel * product.right.panel));
-                    self.store(machine, sums, product.out.add(column), &out_rows, product.columns - column);
+                    self.store(machine, sums, &out_rows, column);
                 }
             }
             row += ROWS;
@@ -74,11 +74,11 @@ impl<const ROWS: usize, const VECTORS: usize> Tiles<'_, ROWS, VECTORS> {
         &self,
         machine: M,
         mut sums: [[M::Vector; VECTORS]; ROWS],
-        out: *mut f32,
         rows: &[usize; ROWS],
-        columns: usize,
+        column: usize,
     ) {
-        let accumulate = self.product.accumulate;
+        let Product { accumulate, tail, .. } = *self.product;
+        let (out, columns) = (self.product.out.wrapping_add(column), self.product.columns - column);
         let mut spare = std::mem::MaybeUninit::<[[[f32; MAX_LANES]; VECTORS]; ROWS]>::uninit();
         let spare = spare.as_mut_ptr().cast::<f32>();
         // SAFETY: whole vectors go to the output only if it has those columns, and otherwise to `spare`.
@@ -89,7 +89,11 @@ impl<const ROWS: usize, const VECTORS: usize> Tiles<'_, ROWS, VECTORS> {
                         machine.store(spare.add((row * VECTORS + vector) * M::LANES), sums[row][vector]);
                     }
                 }
-                return store_narrow(spare, VECTORS * M::LANES, out, rows, columns, accumulate);
+                store_narrow(spare, VECTORS * M::LANES, out, rows, columns, accumulate);
+                if let Some(tail) = tail {
+                    rows.iter().for_each(|&row| tail.apply_singly(out.add(row), column, columns));
+                }
+                return;
             }
             if accumulate {
                 for row in 0..ROWS {
@@ -97,6 +101,9 @@ impl<const ROWS: usize, const VECTORS: usize> Tiles<'_, ROWS, VECTORS> {
                         sums[row][vector] += machine.load(out.add(rows[row] + vector * M::LANES));
                     }
                 }
+            }
+            if let Some(tail) = tail {
+                tail.apply(machine, &mut sums, (out, rows), (column, &std::array::from_fn(|vector| vector * M::LANES)));
             }
             for row in 0..ROWS {
                 for vector in 0..VECTORS {

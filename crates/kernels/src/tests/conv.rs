@@ -1,7 +1,7 @@
 use ringstep_threads::Team;
 
 use super::{Random, check, for_taps, run};
-use crate::{ConvPass, ConvSpec, Isa, Window, conv};
+use crate::{ConvPass, ConvSpec, Extras, Isa, Window, conv};
 
 const PASSES: [ConvPass; 3] = [ConvPass::Forward, ConvPass::InputGrad, ConvPass::FilterGrad];
 
@@ -40,6 +40,7 @@ fn random_spec(random: &mut Random, groups: usize, [depth, width]: [usize; 2]) -
         out_channels,
         groups,
         window,
+        filter_is_steady: random.pick(&[false, true]),
     }
 }
 
@@ -67,6 +68,7 @@ fn flat(
         out_channels: channels[1],
         groups: 1,
         window,
+        filter_is_steady: batch % 2 == 1,
     }
 }
 
@@ -134,7 +136,7 @@ fn a_window_of_zeros_gives_exactly_zero() {
     for_taps(4, spec.input, spec.output, &spec.window, |from, to, _| sees_light[to] |= is_lit[from]);
     let filter = random.floats(9 * 32 * 32);
     for isa in Isa::with_emulated() {
-        let y = run(&*conv(&spec, isa, 1), &mut Team::new(1), &[&x, &filter], x.len(), None);
+        let y = run(&*conv(&spec, isa, 1), &mut Team::new(1), &[&x, &filter], x.len(), Extras::default());
         assert!(y.chunks(32).map(|pixel| pixel != [0.0; 32]).eq(sees_light.iter().copied()), "{isa:?}");
     }
 }

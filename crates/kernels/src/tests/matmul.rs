@@ -35,7 +35,12 @@ fn check_random_layout(random: &mut Random, batch: Vec<usize>, [m, n, k]: [usize
         (0..k).map(term).sum()
     };
     let expected: Vec<f64> = (0..batch.iter().product::<usize>() * m * n).map(element).collect();
-    check(matmul, &MatMulSpec { batch, m, n, k, lhs_strides, rhs_strides }, &[&lhs, &rhs], &expected);
+    check(
+        matmul,
+        &MatMulSpec { batch, m, n, k, lhs_strides, rhs_strides, rhs_is_steady: (m + k) % 2 == 0 },
+        &[&lhs, &rhs],
+        &expected,
+    );
 }
 
 #[test]
@@ -59,19 +64,27 @@ fn shapes_that_span_several_blocks() {
 }
 
 fn square(size: usize) -> MatMulSpec {
-    MatMulSpec { batch: Vec::new(), m: size, n: size, k: size, lhs_strides: vec![size, 1], rhs_strides: vec![size, 1] }
+    MatMulSpec {
+        batch: Vec::new(),
+        m: size,
+        n: size,
+        k: size,
+        lhs_strides: vec![size, 1],
+        rhs_strides: vec![size, 1],
+        rhs_is_steady: false,
+    }
 }
 
 #[test]
 fn a_small_product_leaves_the_team_asleep() {
     let (kernel, mut team) = (matmul(&square(32), Isa::best(), 8), Team::new(8));
     let asleep = format!("{team:?}");
-    assert_eq!(super::run(&*kernel, &mut team, &[&[1.0; 1024], &[1.0; 1024]], 1024, None), [32.0; 1024]);
+    assert_eq!(super::run(&*kernel, &mut team, &[&[1.0; 1024], &[1.0; 1024]], 1024, Default::default()), [32.0; 1024]);
     assert_eq!(format!("{team:?}"), asleep);
 }
 
 #[test]
 #[should_panic(expected = "an operand has 8 floats, not 9")]
 fn a_short_operand_is_refused() {
-    super::run(&*matmul(&square(3), Isa::best(), 1), &mut Team::new(1), &[&[0.0; 9], &[0.0; 8]], 9, None);
+    super::run(&*matmul(&square(3), Isa::best(), 1), &mut Team::new(1), &[&[0.0; 9], &[0.0; 8]], 9, Default::default());
 }

@@ -11,7 +11,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use ringstep_threads::Team;
 
-use crate::{Isa, Kernel, Window};
+use crate::{Extras, Isa, Kernel, Tail, Window};
 
 /// The largest error of any element, relative to the root mean square of the result.
 const TOLERANCE: f64 = 2e-5;
@@ -84,18 +84,12 @@ fn for_taps(
 }
 
 /// Runs `kernel` in memory that is full of NaN, and checks that it stays inside its slices.
-fn run(
-    kernel: &dyn Kernel,
-    team: &mut Team,
-    operands: &[&[f32]],
-    len: usize,
-    epilogue: Option<crate::Epilogue>,
-) -> Vec<f32> {
+fn run(kernel: &dyn Kernel, team: &mut Team, operands: &[&[f32]], len: usize, extras: Extras) -> Vec<f32> {
     const GUARD: usize = 65;
     const MARK: f32 = 12345.0;
     let guarded = |len| [vec![MARK; GUARD], vec![f32::NAN; len], vec![MARK; GUARD]].concat();
     let (mut output, mut scratch) = (guarded(len), guarded(kernel.scratch_len()));
-    kernel.run(team, operands, &mut output[GUARD..][..len], &mut scratch[GUARD..][..kernel.scratch_len()], epilogue);
+    kernel.run(team, operands, &mut output[GUARD..][..len], &mut scratch[GUARD..][..kernel.scratch_len()], extras);
     for buffer in [&output, &scratch] {
         assert!(
             buffer[..GUARD].iter().chain(&buffer[buffer.len() - GUARD..]).all(|&value| value == MARK),
@@ -105,7 +99,7 @@ fn run(
     output[GUARD..][..len].to_vec()
 }
 
-/// Checks a kernel on each instruction set, alone and on a team, with and without an epilogue.
+/// Checks a kernel on each instruction set, alone and on a team, with and without each of the extras.
 fn check<S: Debug>(plan: fn(&S, Isa, usize) -> Box<dyn Kernel>, spec: &S, operands: &[&[f32]], expected: &[f64]) {
     let finite = || expected.iter().filter(|value| value.is_finite());
     let scale = (finite().map(|value| value * value).sum::<f64>() / finite().count() as f64).sqrt().max(1.0);
@@ -115,7 +109,7 @@ fn check<S: Debug>(plan: fn(&S, Isa, usize) -> Box<dyn Kernel>, spec: &S, operan
         for isa in Isa::with_emulated() {
             let kernel = plan(spec, isa, threads);
             let context = || format!("{spec:?} on {isa:?} with {threads} threads");
-            let plain = run(&*kernel, &mut team, operands, expected.len(), None);
+            let plain = run(&*kernel, &mut team, operands, expected.len(), Extras::default());
             for (index, (&got, &want)) in plain.iter().zip(expected).enumerate() {
                 let is_close = same(got, want as f32) || (f64::from(got) - want).abs() <= TOLERANCE * scale;
                 assert!(is_close, "element {index} is {got}, not {want}, for {}", context());
@@ -125,9 +119,35 @@ fn check<S: Debug>(plan: fn(&S, Isa, usize) -> Box<dyn Kernel>, spec: &S, operan
                 assert!(member < threads);
                 piece.iter_mut().zip(start..).for_each(|(value, index)| *value = mark(*value, index));
             };
-            let marked = run(&*kernel, &mut team, operands, expected.len(), Some(&epilogue));
+            let packed = kernel.packing().map(|packing| {
+                let mut copy = vec![f32::NAN; packing.floats()];
+                packing.fill(isa, &mut team, operands[1], &mut copy);
+                copy
+            });
+            let extras = Extras { packed: packed.as_deref(), tail: None, epilogue: Some(&epilogue) };
+            let marked = run(&*kernel, &mut team, operands, expected.len(), extras);
             let wrong = (0..plain.len()).find(|&index| !same(marked[index], mark(plain[index], index)));
             assert_eq!(wrong, None, "the epilogue must see each element once, with the same bits, for {}", context());
+            assert_eq!(first_wrong_tail(&*kernel, &mut team, operands, &plain), None, "the tail of {}", context());
         }
     }
+}
+
+/// Runs `kernel` with some steps of a tail, and compares that with those steps done on its `plain` result.
+fn first_wrong_tail(kernel: &dyn Kernel, team: &mut Team, operands: &[&[f32]], plain: &[f32]) -> Option<usize> {
+    let (width, mut random) = (kernel.tail_width()?, Random::new(plain.len() as u64));
+    let [bias, mean, scale, shift, residual] = [width, width, width, width, plain.len()]
+        .map(|len| random.pick(&[true, true, false]).then(|| random.floats(len)));
+    let [floor, ceiling] = [-0.5, 1.5].map(|limit| random.pick(&[None, Some(limit)]));
+    let tail = Tail { bias, mean, scale, shift, residual, floor, ceiling };
+    let extras = Extras { tail: Some(&tail.map(Vec::as_slice)), ..Extras::default() };
+    let got = run(kernel, team, operands, plain.len(), extras);
+    (0..plain.len()).find(|&index| {
+        let at = tail.map(|array| array[index % array.len()]);
+        let centred = plain[index] + at.bias.unwrap_or(0.0) - at.mean.unwrap_or(0.0);
+        let sum = centred * at.scale.unwrap_or(1.0) + at.shift.unwrap_or(0.0) + at.residual.unwrap_or(0.0);
+        let want = sum.clamp(floor.unwrap_or(f32::NEG_INFINITY), ceiling.unwrap_or(f32::INFINITY));
+        let is_close = (got[index] - want).abs() <= 1e-6 * (3.0 + centred.abs());
+        !(is_close || got[index] == want || (got[index].is_nan() && want.is_nan()))
+    })
 }

@@ -1,6 +1,6 @@
 //! The thread budget, and how many replicas a graph gets.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use ringstep_collective::{Group, Transport};
@@ -8,6 +8,7 @@ use ringstep_cpu::{Isa, Settings, Threads};
 use ringstep_ir::{Graph, Prim};
 use ringstep_tensor::{Result, ensure};
 
+use super::derived::Derivation;
 use crate::fork::PerProcess;
 use crate::{Context, ContextOptions};
 
@@ -27,6 +28,8 @@ pub(crate) struct Budget {
     pub processes: (usize, usize),
     /// This process's share of the cores.
     cores: f64,
+    /// Those that some plan holds.
+    pub derivations: Mutex<Vec<Weak<Derivation>>>,
 }
 
 impl Budget {
@@ -50,7 +53,14 @@ impl Budget {
         if let Some(group) = group {
             threads.connect(Arc::new(group));
         }
-        Ok(Self { requested: replicas, settings, threads: PerProcess::new(threads).into(), processes, cores })
+        Ok(Self {
+            requested: replicas,
+            settings,
+            threads: PerProcess::new(threads).into(),
+            processes,
+            cores,
+            derivations: Mutex::default(),
+        })
     }
 
     /// The size of the thread budget.

@@ -2,6 +2,7 @@
 
 mod budget;
 mod dataflow;
+mod derived;
 mod plan;
 mod runner;
 mod share;

@@ -2,12 +2,13 @@
 
 use ringstep_cpu::{Executable, Workspace};
 use ringstep_ir::schedule::Step;
-use ringstep_ir::{Graph, Node, Prim, Shard, partition};
+use ringstep_ir::{Graph, Hoisted, Node, Prim, Shard, hoist, partition};
 use ringstep_ops::{Compiled, Instruction, Place, Program, Source, list};
 use ringstep_tensor::{DType, Result, Tensor, error};
 use ringstep_threads::FlushDenormals;
 
 use super::Budget;
+use super::derived::Prologue;
 use super::shortcut::is_exact;
 
 /// Outputs up to this size are kept for the next run to write into. Larger ones would pin too much memory.
@@ -32,11 +33,14 @@ pub struct PlanReport {
     pub fallback_gathers: usize,
     /// The memory for intermediates, over all replicas.
     pub arena_bytes: usize,
+    /// How many times a weight has been packed to be kept for later runs.
+    pub packings: usize,
 }
 
 pub(crate) struct Plan {
     /// `None` if the region only passes values on, or is evaluated node by node.
     executable: Option<Executable>,
+    prologue: Option<Prologue>,
     fallback_gathers: usize,
     /// The rows that this process reads of each parameter; empty unless others share the batch.
     pub rows_read: Vec<std::ops::Range<usize>>,
@@ -55,6 +59,9 @@ pub(crate) struct Frame {
     order: Vec<(usize, usize)>,
     /// The value of each variable, taken out of it if it is written.
     values: Vec<Option<Tensor>>,
+    /// The version of each variable that is only read, and of each parameter.
+    variable_versions: Vec<u64>,
+    versions: Vec<u64>,
 }
 
 impl Frame {
@@ -93,14 +100,23 @@ fn find_batch(region: &Compiled) -> Option<(usize, Vec<bool>)> {
 
 impl Plan {
     /// The plan of a region that is not compiled.
-    pub const EMPTY: Self = Self { executable: None, fallback_gathers: 0, rows_read: Vec::new() };
+    pub const EMPTY: Self = Self { executable: None, prologue: None, fallback_gathers: 0, rows_read: Vec::new() };
 
     pub fn compile(region: &Compiled, budget: &Budget, replicas: Option<usize>) -> Result<Self> {
         let graph = &region.graph;
         if graph.nodes.is_empty() {
             return Ok(Self::EMPTY);
         }
-        let (batch, batched) = find_batch(region).unwrap_or_default();
+        let is_steady =
+            |source: &Source| matches!(*source, Source::Variable(index) if region.variables[index].1.is_none());
+        let mut steady: Vec<_> = region.params.iter().map(is_steady).collect();
+        let split =
+            |Hoisted { before, sources, rest }| Prologue::new(before, sources, budget).map(|prologue| (prologue, rest));
+        let (prologue, rest) = hoist(graph, &steady)?.map(split).transpose()?.unzip();
+        let graph = rest.as_ref().unwrap_or(graph);
+        let (batch, mut batched) = find_batch(region).unwrap_or_default();
+        steady.resize(graph.params.len(), true);
+        batched.resize(graph.params.len(), false);
         let count = if batch > 1 { budget.count_for(graph, batch, replicas) } else { 1 };
         // A failure ends the processes' group, so a plan that is expected to fail now and then runs whole on each.
         let (process, processes) = if batch > 1 && !region.is_speculative { budget.processes } else { (0, 1) };
@@ -113,7 +129,8 @@ impl Plan {
         }
         let graphs = if graphs.is_empty() { std::slice::from_ref(graph) } else { &graphs };
         let rows_read = if processes > 1 { super::share::rows_read(graphs) } else { Vec::new() };
-        Ok(Self { executable: Some(Executable::compile(graphs, budget.settings)?), fallback_gathers, rows_read })
+        let executable = Some(Executable::compile_steady(graphs, &steady, budget.settings)?);
+        Ok(Self { executable, prologue, fallback_gathers, rows_read })
     }
 
     /// Whether evaluating a region node by node gives a plan's bits, and costs less than making that plan.
@@ -142,6 +159,7 @@ impl Plan {
             kernels: schedules[0].steps.iter().filter(|step| !matches!(step, Step::Sync(_))).count(),
             fallback_gathers: self.fallback_gathers,
             arena_bytes: schedules.iter().map(|schedule| schedule.arena_bytes).sum(),
+            packings: executable.packings(),
         })
     }
 
@@ -157,7 +175,7 @@ impl Plan {
             return Ok(false);
         }
         let mut step = Borrowed::acquire(region, frame)?;
-        let Frame { slots, params, values, outputs, workspace, .. } = &mut *step.frame;
+        let Frame { slots, params, values, outputs, workspace, variable_versions, versions, .. } = &mut *step.frame;
         params.extend(region.params.iter().map_while(|source| match *source {
             Source::Slot(slot) => slots[slot].clone(),
             Source::Variable(index) => values[index].take(),
@@ -168,7 +186,15 @@ impl Plan {
             return Ok(false);
         }
         if let Some(executable) = &self.executable {
-            budget.with_threads(|threads| executable.run(params, outputs, workspace, threads))?;
+            versions.clear();
+            versions.extend(region.params.iter().map(|source| match *source {
+                Source::Slot(_) => 0,
+                Source::Variable(index) => variable_versions[index],
+            }));
+            if let Some(prologue) = &self.prologue {
+                prologue.append_to(params, versions, workspace, budget)?;
+            }
+            budget.with_threads(|threads| executable.run_versions(params, versions, outputs, workspace, threads))?;
         } else if !region.graph.nodes.is_empty() {
             let _flushing = FlushDenormals::new();
             let computed = region.graph.evaluate(params)?.into_iter().zip(&region.graph.outputs);
@@ -189,11 +215,13 @@ struct Borrowed<'a> {
 impl<'a> Borrowed<'a> {
     fn acquire(region: &'a Compiled, frame: &'a mut Frame) -> Result<Self> {
         frame.values.resize(region.variables.len(), None);
+        frame.variable_versions.resize(region.variables.len(), 0);
         for position in 0..frame.order.len() {
             let index = frame.order[position].1;
             let (holder, written) = &region.variables[index];
             let variable = holder.variable(&frame.slots)?;
-            frame.values[index] = if written.is_some() { variable.lend() } else { variable.value() };
+            (frame.values[index], frame.variable_versions[index]) =
+                if written.is_some() { (variable.lend(), 0) } else { variable.versioned() };
         }
         Ok(Self { region, frame })
     }

@@ -66,6 +66,7 @@ impl FilterGrad {
                 out: sums.plane(point),
                 out_rows: Rows::Strided(sums.pitch),
                 accumulate,
+                tail: None,
             };
             // SAFETY: the planes hold a chunk.
             unsafe { self.layout.isa.execute(&product) };

@@ -114,6 +114,7 @@ impl Images {
                 out: target.plane(point),
                 out_rows: Rows::Strided(target.pitch),
                 accumulate: false,
+                tail: None,
             };
             // SAFETY: the planes hold a chunk.
             unsafe { self.layout.isa.execute(&product) };
