@@ -2,6 +2,7 @@
 
 mod all_reduce;
 mod c;
+mod calls;
 mod eager;
 mod inference;
 mod job;
@@ -11,6 +12,8 @@ mod remote_call;
 mod report;
 mod train;
 mod workload;
+
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
@@ -44,6 +47,16 @@ enum Suite {
     RemoteCall(remote_call::Options),
     /// Calls, training and the import of the Python package
     Python(python::Options),
+    /// Representative ops of every family, small and large
+    Ops(calls::Options),
+    /// The models of a corpus
+    Corpus {
+        /// Folders of cases, as `bench/time_corpus.py` describes them
+        #[arg(required = true)]
+        folders: Vec<PathBuf>,
+        #[command(flatten)]
+        options: calls::Options,
+    },
 }
 
 pub fn run(project: &Project, options: Options) -> Result<()> {
@@ -60,6 +73,8 @@ pub fn run(project: &Project, options: Options) -> Result<()> {
         Suite::Eager(options) => eager::run(project, &options),
         Suite::RemoteCall(options) => remote_call::run(project, &options),
         Suite::Python(options) => python::run(project, &options),
+        Suite::Ops(options) => calls::run(project, "bench.time_ops", &[], &options),
+        Suite::Corpus { folders, options } => calls::run(project, "bench.time_corpus", &folders, &options),
         Suite::AllReduce(options) => all_reduce::run(project, &options),
     }
 }
