@@ -213,7 +213,7 @@ impl Executable {
             bases.push(Pointer(match (overwrites, output) {
                 (Some(_), _) => std::ptr::null_mut(),
                 (None, Some(held)) => held.bytes_mut()?.as_mut_ptr(),
-                (None, empty) => empty.insert(Tensor::zeros(ty.dtype, &ty.shape)?).bytes_mut()?.as_mut_ptr(),
+                (None, empty) => empty.insert(Tensor::unfilled(ty.dtype, &ty.shape)?).bytes_mut()?.as_mut_ptr(),
             }));
         }
         arenas.resize_with(arenas.len().max(self.plans.len()), Pages::default);

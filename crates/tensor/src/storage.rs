@@ -1,8 +1,8 @@
 //! The memory behind tensors.
 
 use std::any::Any;
-use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
+use std::ops::{Deref, DerefMut, RangeInclusive};
+use std::sync::{Arc, Mutex};
 
 use memmap2::MmapMut;
 
@@ -13,7 +13,13 @@ use crate::{Error, Result, error, memory_limit};
 const ALIGNMENT: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
 
-/// Zero-initialised bytes that start on a cache line.
+/// The sizes of the blocks that are recycled. The largest is also the most that all spare blocks hold together.
+const RECYCLED: RangeInclusive<usize> = 256 << 10..=64 << 20;
+
+/// Blocks that are no longer in use, the oldest first. Nothing waits for the lock, which a `fork` may leave held.
+static SPARE: Mutex<Vec<AlignedBytes>> = Mutex::new(Vec::new());
+
+/// Bytes that start on a cache line.
 #[derive(Default)]
 pub struct AlignedBytes {
     // Over-allocating keeps the allocator's `calloc` path, which maps zero pages lazily; a raised alignment loses it.
@@ -22,9 +28,24 @@ pub struct AlignedBytes {
     map: Option<(MmapMut, Claim)>,
     start: usize,
     len: usize,
+    is_recycled: bool,
 }
 
 impl AlignedBytes {
+    /// `len` bytes of any value. A large block is used again, since clearing one takes as long as filling it.
+    pub(crate) fn recycled(len: usize) -> Result<Self> {
+        if !RECYCLED.contains(&len) {
+            return Self::zeroed(len);
+        }
+        let spare = SPARE.try_lock().ok().and_then(|mut spare| {
+            let found = spare.iter().rposition(|block| block.len == len)?;
+            Some(spare.remove(found))
+        });
+        let mut block = spare.map_or_else(|| Self::zeroed(len), Ok)?;
+        block.is_recycled = true;
+        Ok(block)
+    }
+
     /// `len` zero bytes, or `ResourceExhausted`.
     pub fn zeroed(len: usize) -> Result<Self> {
         // Below this, the heap's reuse of freed blocks saves more than huge pages do.
@@ -34,19 +55,36 @@ impl AlignedBytes {
         let words: Box<[u128]> =
             bytemuck::try_zeroed_slice_box((len + ALIGNMENT).div_ceil(16)).map_err(|()| refusal(len))?;
         let start = words.as_ptr().addr().wrapping_neg() % ALIGNMENT;
-        Ok(Self { words, map: None, start, len })
+        Ok(Self { words, map: None, start, len, is_recycled: false })
     }
 
     /// The same on huge pages, which spare most TLB misses, and may waste up to one page.
     pub fn on_huge_pages(len: usize) -> Result<Self> {
         let mapped = len.div_ceil(HUGE_PAGE).saturating_add(1).saturating_mul(HUGE_PAGE);
-        let claim = Claim::of(len).ok_or_else(|| refusal(len))?;
+        let without_spares = || {
+            SPARE.try_lock().ok()?.clear();
+            Claim::of(len)
+        };
+        let claim = Claim::of(len).or_else(without_spares).ok_or_else(|| refusal(len))?;
         let map = MmapMut::map_anon(mapped).map_err(|_| refusal(len))?;
         // It is only advice: small pages work too.
         #[cfg(target_os = "linux")]
         let _ = map.advise(memmap2::Advice::HugePage);
         let start = map.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
-        Ok(Self { words: Box::default(), map: Some((map, claim)), start, len })
+        Ok(Self { words: Box::default(), map: Some((map, claim)), start, len, is_recycled: false })
+    }
+}
+
+impl Drop for AlignedBytes {
+    fn drop(&mut self) {
+        if std::mem::take(&mut self.is_recycled)
+            && let Ok(mut spare) = SPARE.try_lock()
+        {
+            spare.push(std::mem::take(self));
+            while spare.iter().map(|block| block.len).sum::<usize>() > *RECYCLED.end() {
+                spare.remove(0);
+            }
+        }
     }
 }
 

@@ -44,6 +44,15 @@ impl Tensor {
         Ok(Self::over(dtype, shape, storage))
     }
 
+    /// A tensor of a plain dtype whose elements may hold anything, for a caller that overwrites all of them.
+    pub fn unfilled(dtype: DType, shape: impl Into<Shape>) -> Result<Self> {
+        let shape = shape.into();
+        shape.check()?;
+        ensure!(dtype.is_plain(), "{dtype} elements are not plain bytes");
+        let bytes = AlignedBytes::recycled(shape.count() * dtype.size())?;
+        Ok(Self::over(dtype, shape, Storage::Owned(bytes)))
+    }
+
     /// A copy of `values` with this shape.
     pub fn new<T: Element>(shape: impl Into<Shape>, values: &[T]) -> Result<Self> {
         Self::from_bytes(T::DTYPE, shape, bytemuck::cast_slice(values))
