@@ -8,6 +8,7 @@ use ringstep_ir::{Prim, Type};
 use ringstep_numerics::{Scalar, direct};
 use ringstep_tensor::DType;
 use ringstep_threads::Team;
+use smallvec::SmallVec;
 
 /// Multiply-adds that make it worth waking another thread.
 const WORK_PER_THREAD: usize = 1 << 17;
@@ -33,15 +34,20 @@ pub(crate) fn run(prim: &Prim, operands: &[Operand], ty: &Type, result: &mut [u8
     true
 }
 
+/// How many threads this many multiply-adds are worth.
+pub(crate) fn threads_for(team: &Team, work: usize) -> usize {
+    (work / WORK_PER_THREAD).clamp(1, team.size())
+}
+
 /// Calls `job` on stretches of items with their part of `result`, in which `start` gives where an item begins.
-fn share(
+pub(crate) fn share(
     team: &mut Team,
     [items, cost]: [usize; 2],
     start: impl Fn(usize) -> usize,
     mut result: &mut [u8],
     job: &(dyn Fn(Range<usize>, &mut [u8]) + Sync),
 ) {
-    let threads = (items.saturating_mul(cost) / WORK_PER_THREAD).min(team.size()).min(items);
+    let threads = threads_for(team, items.saturating_mul(cost)).min(items);
     if threads < 2 {
         return job(0..items, result);
     }
@@ -50,7 +56,7 @@ fn share(
         let bytes = result.split_off_mut(..start(own.end) - start(own.start)).expect("the items fill the result");
         (own, Mutex::new(bytes))
     };
-    let parts: Vec<_> = (0..threads).map(part).collect();
+    let parts: SmallVec<[_; 64]> = (0..threads).map(part).collect();
     team.share(threads, &|task, _| job(parts[task].0.clone(), &mut parts[task].1.lock()));
 }
 

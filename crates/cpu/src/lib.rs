@@ -1,13 +1,14 @@
 //! The CPU back end: compiles a graph's replicas into kernels, and runs them on a budget of threads.
 //!
 //! Float32 products, convolutions and pooling go to `ringstep-kernels`, fused groups to a register machine,
-//! routines and wider products to libraries, and the rest to the plain evaluator.
+//! routines and wider products to libraries, and the rest to general kernels for any dtype.
 //! Nothing here knows a TensorFlow op name.
 
 mod batched;
 mod executable;
 mod fused;
 mod kept;
+mod general;
 mod plan;
 mod processes;
 mod repeat;

@@ -5,26 +5,28 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use ringstep_ir::eval::{self, Operand};
+use ringstep_ir::eval::Operand;
 use ringstep_ir::schedule::{Schedule, Step};
 use ringstep_ir::{Prim, Type};
-use ringstep_kernels::{Isa, SimdTask};
+use ringstep_kernels::Isa;
 use ringstep_tensor::Result;
 use ringstep_threads::Team;
 use smallvec::SmallVec;
 
 use crate::fused::Fused;
+use crate::general::{self, Chunked};
 use crate::processes::Transfer;
 use crate::repeat::Repeat;
 use crate::tuned::Tuned;
 use crate::view::{Bases, Locator, Pointer, View};
-use crate::{Settings, batched, timeline};
+use crate::{Settings, timeline};
 
 enum Task {
     Fused(Fused),
     Tuned(Box<Tuned>),
     Plain { prim: Prim, operands: Vec<(View, Type)>, result: (View, Type) },
     Copy { element_size: usize, from: View, to: View },
+    Chunked(Chunked),
     Loop(Box<Repeat>),
     Stop(Stop),
 }
@@ -57,8 +59,11 @@ impl Plan {
     pub fn new(locator: &Locator, settings: Settings, threads: usize) -> Result<Self> {
         let Schedule { steps, .. } = &locator.schedules[locator.replica];
 
-        let task = |step| {
+        let task = |step: &Step| {
             Ok(match step {
+                Step::Fused(group) if !general::suits_machine(group) => {
+                    Task::Chunked(Chunked::new(group, locator, settings.isa, threads)?)
+                }
                 &Step::Sync(point) => Task::Stop(Stop::Sync(point)),
                 Step::Start(transfer) => Task::Stop(Stop::Start(transfer.number)),
                 Step::Wait(transfer) => Task::Stop(Stop::Wait(transfer.number)),
@@ -152,6 +157,7 @@ impl Task {
             Self::Fused(fused) => fused.scratch_len(),
             Self::Tuned(tuned) => tuned.scratch_len(),
             Self::Loop(repeat) => repeat.body.scratch_len,
+            Self::Chunked(chunked) => chunked.scratch_len(),
             _ => 0,
         }
     }
@@ -175,37 +181,31 @@ impl Task {
                     let [key, counter] = [0, 1].map(|index| operands[index].0.read(bases));
                     isa.run(RandomBits { key, counter, offset: *offset, result: result.0.write(bases) });
                 }
+                Self::Tuned { kernel, operands, result, epilogue } => {
+                    let operands: SmallVec<[&[f32]; 2]> = operands.iter().map(|view| view.read(bases)).collect();
+                    let (own, scratch) = scratch.split_at_mut(epilogue.as_ref().map_or(0, Fused::scratch_len));
+                    let finish = epilogue.as_ref().map(|fused| fused.as_epilogue(bases, own));
+                    kernel.run(
+                        team,
+                        &operands,
+                        result.write(bases),
+                        scratch,
+                        finish.as_ref().map(|finish| finish as _),
+                    );
+                }
+                Self::Chunked(chunked) => chunked.run(bases, scratch, team),
                 Self::Plain { prim, operands, result } => {
                     let operands = operands.iter().map(|(view, ty)| Operand { ty, bytes: view.read(bases) });
                     let (operands, bytes) = (operands.collect::<SmallVec<[_; 64]>>(), result.0.write(bases));
-                    if !batched::run(prim, &operands, &result.1, bytes, team) {
-                        eval::evaluate_into(prim, &operands, &result.1, bytes)?;
-                    }
+                    general::run(prim, &operands, &result.1, bytes, isa, team)?;
                 }
                 Self::Copy { element_size, from, to } => {
-                    eval::copy_strided(*element_size, from.read(bases), &from.layout, 0, to.write(bases))
+                    general::read_view(*element_size, from.read(bases), &from.layout, to.write(bases), team)
                 }
                 Self::Loop(repeat) => repeat.run(bases, packed, scratch, team)?,
                 Self::Stop(_) => {}
             }
         }
         Ok(())
-    }
-}
-
-/// The plain generator, compiled for the widest vectors at hand.
-struct RandomBits<'a> {
-    key: &'a [u32],
-    counter: &'a [u32],
-    offset: u64,
-    result: &'a mut [u32],
-}
-
-impl SimdTask for RandomBits<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn run<S: fearless_simd::Simd>(self, _: S) {
-        eval::philox::fill(self.key, self.counter, self.offset, self.result);
     }
 }

@@ -20,7 +20,11 @@ pub(crate) struct Capabilities;
 
 impl Backend for Capabilities {
     fn fuses(&self, node: &Node, operand: DType) -> bool {
-        fused::supports(&node.prim, operand)
+        fused::supports(&node.prim, operand) || crate::general::supports(&node.prim, operand)
+    }
+
+    fn is_general(&self, node: &Node, operand: DType) -> bool {
+        !fused::supports(&node.prim, operand)
     }
 
     fn is_tuned(&self, node: &Node, operands: &[&Type]) -> bool {

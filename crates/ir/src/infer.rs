@@ -226,10 +226,12 @@ impl Prim {
                 check_axis(x, axis)?;
                 x.clone()
             }
-            (Self::ArgSort(op), [x]) => {
+            (&Self::ArgSort(op, kept), [x]) => {
                 op.check_order(x.dtype)?;
                 check_axis(x, 0)?;
-                Type::new(DType::I64, &x.shape)
+                let last = x.shape.rank() - 1;
+                ensure!(kept <= x.shape[last], "cannot take the top {kept} from the shape {}", x.shape);
+                Type::new(DType::I64, x.shape.with(last, kept))
             }
             (Self::Dot, [lhs, rhs]) => dot(lhs, rhs)?,
             (Self::Conv(conv), [_, _]) => {

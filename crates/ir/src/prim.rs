@@ -54,8 +54,8 @@ pub enum Prim {
     ArgReduce(BinaryOp, usize),
     /// `(x)`: the running fold along an axis, each element included.
     Cumulative(BinaryOp, usize),
-    /// `(x)`: the int64 positions that sort the last axis stably, from the `Max` or the `Min` on.
-    ArgSort(BinaryOp),
+    /// `(x)`: this many of the int64 positions that sort the last axis stably, from the `Max` or the `Min` on.
+    ArgSort(BinaryOp, usize),
 
     /// `(lhs: [batch.., m, k], rhs: [batch.., k, n])`.
     Dot,

@@ -72,7 +72,7 @@ impl Display for Prim {
             Self::Reduce(op, _) => write!(f, "reduce<{}>", lower(op)),
             Self::ArgReduce(op, axis) => write!(f, "arg_reduce<{} {axis}>", lower(op)),
             Self::Cumulative(op, axis) => write!(f, "cumulative<{} {axis}>", lower(op)),
-            Self::ArgSort(op) => write!(f, "arg_sort<{}>", lower(op)),
+            Self::ArgSort(op, _) => write!(f, "arg_sort<{}>", lower(op)),
             Self::Dot => f.write_str("dot"),
             Self::Conv(conv) => write!(f, "conv<{} {} groups={}>", lower(conv.pass), conv.window, conv.groups),
             Self::Pool(pool) => write!(f, "pool<{} {}>", lower(pool.pass), pool.window),

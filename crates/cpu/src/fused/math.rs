@@ -81,7 +81,7 @@ fn power_of_two<S: Simd>(n: S::i32s) -> S::f32s {
 }
 
 #[inline(always)]
-pub(super) fn exp<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+pub(crate) fn exp<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     let (n, p) = exp_parts(simd, clamp(simd, x, -104.0, 89.0));
     // In two halves, since 2^n alone can be out of range where the result is not.
     let half = n >> 1u32;
@@ -89,20 +89,20 @@ pub(super) fn exp<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
 }
 
 #[inline(always)]
-pub(super) fn expm1<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+pub(crate) fn expm1<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     let (n, p) = exp_parts(simd, clamp(simd, x, -20.0, 89.0));
     let half_scale = power_of_two::<S>(n - 1);
     half_scale.mul_add(p, half_scale - 0.5) * 2.0
 }
 
 #[inline(always)]
-pub(super) fn sigmoid<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+pub(crate) fn sigmoid<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     let (n, p) = exp_parts(simd, clamp(simd, -x, -87.0, 89.0));
     S::f32s::splat(simd, 1.0) / (p + 1.0).mul_add(power_of_two::<S>(n), 1.0)
 }
 
 #[inline(always)]
-pub(super) fn tanh<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+pub(crate) fn tanh<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     let (n, p) = exp_parts(simd, clamp(simd, x + x, -20.0, 20.0));
     let scale = power_of_two::<S>(n);
     let grown = scale.mul_add(p, scale - 1.0);
@@ -110,7 +110,7 @@ pub(super) fn tanh<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
 }
 
 #[inline(always)]
-pub(super) fn log<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+pub(crate) fn log<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     // x = 2^n m with m in [sqrt(1/2), sqrt(2)), and log(m) = 2 atanh((m - 1) / (m + 1)).
     let bits: S::i32s = x.bitcast();
     let exponent = (bits - FRAC_1_SQRT_2.to_bits() as i32) >> 23u32;
@@ -125,7 +125,7 @@ pub(super) fn log<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
 }
 
 #[inline(always)]
-pub(super) fn log1p<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+pub(crate) fn log1p<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     // The quotient undoes the rounding of the sum.
     let sum = x + 1.0;
     (sum.simd_eq(1.0) | sum.simd_eq(f32::INFINITY)).select(x, log(simd, sum) * (x / (sum - 1.0)))
@@ -154,12 +154,12 @@ fn turned_sine<S: Simd>(simd: S, x: S::f32s, quarters: i32, exact: fn(f64) -> f6
 }
 
 #[inline(always)]
-pub(super) fn sin<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+pub(crate) fn sin<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     turned_sine(simd, x, 0, f64::sin)
 }
 
 #[inline(always)]
-pub(super) fn cos<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+pub(crate) fn cos<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     turned_sine(simd, x, 1, f64::cos)
 }
 
@@ -179,13 +179,13 @@ fn tail<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
 }
 
 #[inline(always)]
-pub(super) fn erfc<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+pub(crate) fn erfc<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     let tail = tail(simd, x);
     x.simd_lt(0.0).select(S::f32s::splat(simd, 2.0) - tail, tail)
 }
 
 #[inline(always)]
-pub(super) fn erf<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+pub(crate) fn erf<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     x.abs()
         .simd_lt(1.0)
         .select(x * polynomial(simd, x * x, ERF), (S::f32s::splat(simd, 1.0) - tail(simd, x)).copysign(x))

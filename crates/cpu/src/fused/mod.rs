@@ -8,7 +8,7 @@
 mod compile;
 mod fold;
 mod machine;
-mod math;
+pub(crate) mod math;
 
 use std::ops::Range;
 use std::slice;

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use ringstep_tensor::{Bool, Element, Result, Shape, bail};
 
 use super::scalar::Wide;
-use super::{Operand, elements, movement, window};
+use super::{Operand, elements, movement, sort, window};
 use crate::{BinaryOp, CompareOp, Layout, Prim, Type};
 
 /// Computes `prim` on elements of type `T`, in the wider type `W`.
@@ -52,13 +52,9 @@ pub(super) fn evaluate<T: Element, W: Wide>(
                 }
             }
         }
-        (&Prim::ArgSort(op), &[x]) => {
-            let len = ty.shape[ty.shape.rank() - 1];
-            for (order, values) in elements::<i64>(result).chunks_mut(len).zip(x.values::<T>().chunks(len)) {
-                order.iter_mut().zip(0..).for_each(|(position, index)| *position = index);
-                let at = |position: i64| W::widen(values[position as usize]);
-                sort(order, &|a, b| rank(op, at(a), at(b)).then(a.cmp(&b)));
-            }
+        (&Prim::ArgSort(op, kept), &[x]) => {
+            let rows = x.values::<T>().chunks(x.ty.shape[ty.shape.rank() - 1]);
+            elements(result).chunks_mut(kept).zip(rows).for_each(|(order, values)| sort::positions(op, values, order));
         }
         (Prim::Dot, &[lhs, rhs]) => dot::<T, W>(lhs, rhs, elements(result)),
         (Prim::Conv(conv), &[first, second]) => {
@@ -74,11 +70,6 @@ pub(super) fn evaluate<T: Element, W: Wide>(
 
 fn fill<T: Element>(result: &mut [u8], values: impl Iterator<Item = T>) {
     elements(result).iter_mut().zip(values).for_each(|(element, value)| *element = value);
-}
-
-/// One copy of the sort serves every dtype.
-fn sort(order: &mut [i64], compare: &dyn Fn(i64, i64) -> Ordering) {
-    order.sort_unstable_by(|&a, &b| compare(a, b));
 }
 
 fn holds(op: CompareOp, order: Option<Ordering>) -> bool {

@@ -6,6 +6,7 @@ mod arithmetic;
 mod movement;
 pub mod philox;
 mod scalar;
+mod sort;
 mod window;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};

@@ -73,7 +73,7 @@ impl<'b> Pass<'b> {
             &(Prim::Concat(along) | Prim::ArgReduce(_, along) | Prim::Cumulative(_, along)) if along != axis => {
                 all_then(same)
             }
-            Prim::ArgSort(_) if axis + 1 < result.rank() => all_then(same),
+            Prim::ArgSort(..) if axis + 1 < result.rank() => all_then(same),
             Prim::Reduce(_, shape) => all_then(if shape[axis] == operand.shape[axis] { same } else { Partial }),
             &Prim::Gather(at) => {
                 let [table, indices, rows] = indexed(at, self.shape(node.operands[1]).rank(), index, split)?;

@@ -47,6 +47,8 @@ pub(super) struct Fuser<'g> {
     pub shared: Vec<usize>,
     /// The position of a value among a step's operations.
     members: FxHashMap<(usize, Value), usize>,
+    /// The groups of the slower kind.
+    general: BTreeSet<usize>,
     /// The last group that read each buffer whole.
     last_loader: FxHashMap<usize, usize>,
     /// The step after which variables may be overwritten, once it exists.
@@ -69,6 +71,7 @@ impl<'g> Fuser<'g> {
             producers: Vec::new(),
             shared: Vec::new(),
             members: FxHashMap::default(),
+            general: BTreeSet::new(),
             last_loader: FxHashMap::default(),
             fence: None,
             snapshots: FxHashMap::default(),
@@ -158,7 +161,7 @@ impl<'g> Fuser<'g> {
             &Prim::Start(number, collective) => return self.start(value, node.operands[0], number, collective),
             Prim::Wait(_) => self.wait(node.operands[0]),
             &Prim::Reduce(op, _) if fuses && self.graph[node.operands[0]].ty.count() > 0 => {
-                let (step, member) = self.place(node.operands[0], false);
+                let (step, member) = self.place(node.operands[0], Some(node));
                 let result = self.buffer(Memory::Arena(0), &node.ty, Some(step));
                 let layout = result.layout.broadcast(&self.graph[node.operands[0]].ty.shape);
                 self.append(step, Op::Reduce(op, member, Access { layout, ..result.clone() }));
@@ -168,7 +171,7 @@ impl<'g> Fuser<'g> {
                 let size = 1 + node.operands.iter().map(|&operand| self.state(operand).pending).sum::<usize>();
                 self.states[value.index()].pending = size;
                 if size > MAX_PENDING {
-                    self.place(value, true);
+                    self.place(value, None);
                 }
                 return;
             }
@@ -204,7 +207,7 @@ impl<'g> Fuser<'g> {
         }
         let (step, member) = match self.state(root).home {
             Some(step) => (step, self.members[&(step, root)]),
-            None => self.place(root, true),
+            None => self.place(root, None),
         };
         let access = self.buffer(Memory::Arena(0), &self.graph[root].ty, Some(step));
         self.append(step, Op::Store(member, access.clone()));
@@ -273,8 +276,8 @@ impl<'g> Fuser<'g> {
         state.home.or_else(|| self.producers[state.access.as_ref()?.buffer])
     }
 
-    /// Makes a value a member of a group, and returns the step and the position in it.
-    fn place(&mut self, value: Value, may_be_epilogue: bool) -> (usize, usize) {
+    /// Makes a value a member of a group that can hold its `reduction` too, and returns the step and the position in it.
+    fn place(&mut self, value: Value, reduction: Option<&Node>) -> (usize, usize) {
         let (mut cone, mut leaves, mut stack) = (BTreeSet::new(), BTreeSet::new(), vec![self.root(value)]);
         while let Some(next) = stack.pop() {
             if !self.is_pending(next) {
@@ -283,7 +286,11 @@ impl<'g> Fuser<'g> {
                 stack.extend(self.graph[next].operands.iter().map(|&operand| self.root(operand)));
             }
         }
-        let step = self.choose_step(self.graph[value].ty.count(), &leaves, may_be_epilogue);
+        let last_dtype = |node: &Node| self.graph[node.operands[node.operands.len() - 1]].ty.dtype;
+        let mut nodes = cone.iter().map(|&member| &self.graph[member]).chain(reduction);
+        let is_general = nodes.any(|node| self.backend.is_general(node, last_dtype(node)));
+        let step = self.choose_step(self.graph[value].ty.count(), &leaves, reduction.is_none(), is_general);
+        self.general.extend(is_general.then_some(step));
         for leaf in leaves {
             if !self.members.contains_key(&(step, leaf)) {
                 let stored = self.stored(leaf);
@@ -306,7 +313,13 @@ impl<'g> Fuser<'g> {
     }
 
     /// The step that produces the last of the leaves, or one that reads a leaf anyway, or else a new one.
-    fn choose_step(&mut self, count: usize, leaves: &BTreeSet<Value>, may_be_epilogue: bool) -> usize {
+    fn choose_step(
+        &mut self,
+        count: usize,
+        leaves: &BTreeSet<Value>,
+        may_be_epilogue: bool,
+        is_general: bool,
+    ) -> usize {
         let last = leaves.iter().filter_map(|&leaf| self.producer(leaf)).max_by_key(|&step| self.steps[step].0);
         let can_join = |&step: &usize| {
             let (time, held) = &self.steps[step];
@@ -315,6 +328,7 @@ impl<'g> Fuser<'g> {
                 |&leaf: &Value| self.state(leaf).home == Some(step) || self.time(self.producer(leaf)) < *time;
             has_room
                 && (may_be_epilogue || matches!(held, Step::Fused(_)))
+                && self.general.contains(&step) == is_general
                 && *time > self.time(self.fence)
                 && leaves.iter().all(is_ready)
         };

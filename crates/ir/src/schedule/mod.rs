@@ -20,6 +20,8 @@ use crate::{BinaryOp, Collective, Graph, Layout, Node, Prim, Type};
 pub trait Backend {
     /// Whether a [`Group`] may hold this element-wise primitive or reduction, whose last operand has this dtype.
     fn fuses(&self, node: &Node, operand: DType) -> bool;
+    /// Whether such a primitive needs a slower kind of group, which is no epilogue and which other work stays out of.
+    fn is_general(&self, node: &Node, operand: DType) -> bool;
     /// Whether this primitive has a kernel that takes an epilogue and, if it is a `Dot`, strided operands.
     fn is_tuned(&self, node: &Node, operands: &[&Type]) -> bool;
 }

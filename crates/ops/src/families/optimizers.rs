@@ -135,7 +135,7 @@ fn apply<'b, const V: usize, const S: usize>(
 
 /// For each index, the position of the one before it that is equal, or -1; and how many before it are equal.
 fn repetitions(indices: Expr<'_>) -> Result<(Expr<'_>, Expr<'_>)> {
-    let order = indices.apply(Prim::ArgSort(BinaryOp::Min), &[])?;
+    let order = indices.apply(Prim::ArgSort(BinaryOp::Min, indices.size(indices.last_axis()?)?), &[])?;
     let (sorted, place) = (indices.gather(order, ROWS)?, indices.builder().iota(DType::I64, indices.count())?);
     let is_repeat = sorted.equal(sorted.gather(place - 1.0, ROWS)?) & place.greater(0.0);
     let earlier = order.scatter(order, order.gather(place - 1.0, ROWS)?.when(is_repeat, -1.0), ROWS, None)?;

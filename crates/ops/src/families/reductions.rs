@@ -1,7 +1,7 @@
 //! Reductions, running sums and products, and searches for the largest elements.
 
 use ringstep_ir::{BinaryOp, Expr, Indexing, Prim, Span};
-use ringstep_tensor::{DType, Result, ensure};
+use ringstep_tensor::{DType, Result};
 
 use super::common::{alike, as_indices, distinct_axes, expect_rank, is_below, natural, widened};
 use crate::Lowering;
@@ -91,8 +91,7 @@ pub(super) fn running<'b>(
 fn top_k(cx: &mut Lowering) -> Result<()> {
     let (x, k) = (cx.input(0)?, natural(cx.int(1)?, "k")?);
     let axis = x.last_axis()?;
-    ensure!(k <= x.size(axis)?, "cannot take the top {k} from the shape {}", x.shape());
-    let indices = x.apply(Prim::ArgSort(BinaryOp::Max), &[])?.slice_axis(axis, 0..k)?;
+    let indices = x.apply(Prim::ArgSort(BinaryOp::Max, k), &[])?;
     cx.output_all([x.gather(indices, Indexing { axis, batch: axis })?, indices.cast(cx.attr("index_type")?)])
 }
 

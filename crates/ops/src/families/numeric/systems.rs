@@ -116,7 +116,8 @@ fn lu(matrices: Expr<'_>) -> Result<Expr<'_>> {
         let middle = below.when(depths(y, [size; 2])?.greater(0.0), above);
         let left = substitute(factors, middle, Triangle { is_unit: true, ..LOWER }, true)?;
         let ordered = substitute(factors, left.adjoint()?, UPPER, false)?.adjoint()?;
-        let (places, axis) = (order.cast(DType::I32).apply(Prim::ArgSort(BinaryOp::Min), &[])?, order.last_axis()?);
+        let axis = order.last_axis()?;
+        let places = order.cast(DType::I32).apply(Prim::ArgSort(BinaryOp::Min, order.size(axis)?), &[])?;
         Ok(vec![ordered.gather(places, Indexing { axis, batch: axis })?])
     });
     each_matrix(routine, &[matrices])

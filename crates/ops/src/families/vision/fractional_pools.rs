@@ -88,7 +88,7 @@ fn shuffled<'b>(words: Expr<'b>, from: usize, to: usize) -> Result<Expr<'b>> {
             (0..to).zip(known.values::<u32>()?).for_each(|(at, &word)| order.swap(at, at + word as usize % (to - at)));
             words.builder().constant(Tensor::vector(&order))
         }
-        None => words.apply(Prim::ArgSort(BinaryOp::Min), &[])?,
+        None => words.apply(Prim::ArgSort(BinaryOp::Min, words.size(words.last_axis()?)?), &[])?,
     };
     let widths = order.less((from % to) as f64).cast(DType::I64) + (from / to) as f64;
     let start = words.builder().zeros(&Type::new(DType::I64, [1]))?;
