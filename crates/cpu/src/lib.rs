@@ -7,8 +7,8 @@
 mod batched;
 mod executable;
 mod fused;
-mod kept;
 mod general;
+mod kept;
 mod plan;
 mod processes;
 mod repeat;

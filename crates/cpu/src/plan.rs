@@ -177,22 +177,6 @@ impl Task {
             match self {
                 Self::Fused(fused) => fused.run(bases, scratch, team),
                 Self::Tuned(tuned) => tuned.run(bases, packed, scratch, team),
-                Self::Plain { prim: Prim::RandomBits(_, offset), operands, result } => {
-                    let [key, counter] = [0, 1].map(|index| operands[index].0.read(bases));
-                    isa.run(RandomBits { key, counter, offset: *offset, result: result.0.write(bases) });
-                }
-                Self::Tuned { kernel, operands, result, epilogue } => {
-                    let operands: SmallVec<[&[f32]; 2]> = operands.iter().map(|view| view.read(bases)).collect();
-                    let (own, scratch) = scratch.split_at_mut(epilogue.as_ref().map_or(0, Fused::scratch_len));
-                    let finish = epilogue.as_ref().map(|fused| fused.as_epilogue(bases, own));
-                    kernel.run(
-                        team,
-                        &operands,
-                        result.write(bases),
-                        scratch,
-                        finish.as_ref().map(|finish| finish as _),
-                    );
-                }
                 Self::Chunked(chunked) => chunked.run(bases, scratch, team),
                 Self::Plain { prim, operands, result } => {
                     let operands = operands.iter().map(|(view, ty)| Operand { ty, bytes: view.read(bases) });

@@ -12,14 +12,28 @@ const LARGE: usize = 512 << 10;
 
 /// Memory that only grows.
 #[derive(Default)]
-pub(crate) struct Pages(AlignedBytes);
+pub(crate) struct Pages(AlignedBytes, Lifetime);
+
+#[derive(Clone, Copy, Default)]
+enum Lifetime {
+    #[default]
+    Long,
+    /// Fresh pages would cost more than the run.
+    OneRun,
+}
 
 impl Pages {
     /// At least `len` bytes, whose content is unspecified.
     pub fn at_least(&mut self, len: usize) -> Result<&mut [u8]> {
         if self.0.len() < len.max(1) {
             self.0 = AlignedBytes::default();
-            self.0 = if len < LARGE { AlignedBytes::zeroed(len.max(1))? } else { AlignedBytes::on_huge_pages(len)? };
+            self.0 = match self.1 {
+                Lifetime::OneRun => {
+                    AlignedBytes::recycled(len.max(1).next_multiple_of(if len < LARGE { 1 } else { LARGE }))?
+                }
+                Lifetime::Long if len < LARGE => AlignedBytes::zeroed(len.max(1))?,
+                Lifetime::Long => AlignedBytes::on_huge_pages(len)?,
+            };
         }
         Ok(self.bytes())
     }
@@ -46,4 +60,11 @@ pub struct Workspace {
     pub(crate) progress: Vec<Progress>,
     pub(crate) scratch: Vec<Mutex<Pages>>,
     pub(crate) bases: Vec<Pointer>,
+}
+
+impl Workspace {
+    /// One that is dropped after a single run of one replica.
+    pub fn for_one_run() -> Self {
+        Self { arenas: vec![Pages(AlignedBytes::default(), Lifetime::OneRun)], ..Self::default() }
+    }
 }

@@ -90,10 +90,14 @@ impl<'b> Lowering<'_, 'b> {
 
     /// Fails the run where `ok` is false. The last `{}` of the message stands for that element of `shown`.
     pub fn check(&self, ok: Expr<'b>, shown: Expr<'b>, message: impl std::fmt::Display) -> Result<()> {
-        let known = ok.known()?;
+        let known = self.tracer.known(ok)?;
         // No plan follows that would make the check.
         if let Some(known) = known.as_ref().filter(|_| self.tracer.immediate) {
-            let Some(at) = known.bytes().iter().position(|&holds| holds == 0) else { return Ok(()) };
+            let Some(at) =
+                known.bytes().contains(&0).then(|| known.bytes().iter().take_while(|&&holds| holds != 0).count())
+            else {
+                return Ok(());
+            };
             let shown = shown.broadcast_to(ok.shape())?.known()?.unwrap_or_else(|| known.clone());
             let shown = self.builder().constant(shown.reshape([known.count()])?.rows(at..at + 1)?.reshape([])?);
             return self.builder().check(

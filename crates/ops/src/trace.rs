@@ -56,6 +56,8 @@ pub(crate) struct Tracer<'b> {
     pub slots: &'b [Option<Tensor>],
     /// Whether the values at hand become constants, for an instruction that is run once and not kept.
     pub immediate: bool,
+    /// Whether the instruction that is being lowered has one.
+    has_large_input: bool,
     pub operands: FxHashMap<Slot, Operand<'b>>,
     pub params: Vec<Source>,
     param_values: Vec<Tensor>,
@@ -89,6 +91,7 @@ impl<'b> Tracer<'b> {
             environment,
             slots,
             immediate: false,
+            has_large_input: false,
             operands: FxHashMap::default(),
             params: Vec::new(),
             param_values: Vec::new(),
@@ -152,6 +155,24 @@ impl<'b> Tracer<'b> {
         {
             self.guards.push((slot, Guard::Value(self.tensor(slot).clone())));
             return Ok(Some(self.tensor(slot).clone()));
+        }
+        self.known(value)
+    }
+
+    /// The elements of a constant. Where an instruction is run on large values, compiled kernels compute them.
+    pub fn known(&self, value: Expr<'b>) -> Result<Option<Tensor>> {
+        let is_literal = |prim: &Prim| matches!(prim, Prim::Const(_));
+        if self.immediate
+            && (self.has_large_input || value.count() > MAX_PLAIN_ELEMENTS)
+            && value.operands_if(is_literal).is_none()
+            && let Some(graph) = self.builder.isolate(value)?
+            && graph.nodes.iter().all(|node| node.ty.dtype.is_plain())
+            && graph.nodes.iter().any(|node| {
+                let is_large = |&operand| graph[operand].ty.count().max(node.ty.count()) > MAX_PLAIN_ELEMENTS;
+                !matches!(node.prim, Prim::Reshape(_)) && node.operands.iter().any(is_large)
+            })
+        {
+            return self.environment.evaluate(&graph, Vec::new()).map(Some);
         }
         value.known()
     }
@@ -375,6 +396,8 @@ impl<'b> Tracer<'b> {
                 return Err(self.interrupt());
             }
         }
+        self.has_large_input =
+            inputs.iter().any(|input| matches!(input, Operand::Tensor(value) if value.count() > MAX_PLAIN_ELEMENTS));
         let mut cx = Lowering { tracer: self, instruction, inputs, outputs: Vec::with_capacity(declared.len()) };
         match &instruction.operation {
             Operation::Custom(lower) => lower(&mut cx)?,
@@ -395,18 +418,12 @@ impl<'b> Tracer<'b> {
             outputs.len(),
             declared.len()
         );
-        let is_large =
-            inputs.iter().any(|input| matches!(input, Operand::Tensor(value) if value.count() > MAX_PLAIN_ELEMENTS));
         for (output, &dtype) in outputs.iter_mut().zip(declared) {
             let Operand::Tensor(value) = output else { continue };
             ensure!(value.dtype() == dtype, "it gives {} where {dtype} is declared", value.dtype());
-            if self.immediate
-                && dtype.is_float()
-                && is_large
-                && value.operands_if(|prim| matches!(prim, Prim::Const(_))).is_none()
+            if (on_host || (self.immediate && self.has_large_input))
+                && let Some(tensor) = self.known(*value)?
             {
-                *value = self.builder.constant(self.evaluate(*value)?);
-            } else if on_host && let Some(tensor) = value.known()? {
                 *value = self.builder.constant(tensor);
             }
         }

@@ -22,6 +22,7 @@ macro_rules! dtypes {
             }
 
             /// Bytes per element; 0 for strings, resources and variants, which are not plain data.
+            #[inline]
             pub const fn size(self) -> usize {
                 match self { $(Self::$variant => $size,)* }
             }
@@ -65,26 +66,31 @@ impl DType {
     }
 
     /// Whether elements are plain bytes.
+    #[inline]
     pub const fn is_plain(self) -> bool {
         self.size() != 0
     }
 
     /// Whether this is a real floating-point type.
+    #[inline]
     pub const fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }
 
     /// Whether this is a complex type.
+    #[inline]
     pub const fn is_complex(self) -> bool {
         matches!(self, Self::C64 | Self::C128)
     }
 
     /// Whether this is an unsigned integer type.
+    #[inline]
     pub const fn is_unsigned(self) -> bool {
         matches!(self, Self::U8 | Self::U16 | Self::U32 | Self::U64)
     }
 
     /// Whether this is an integer type, signed or not.
+    #[inline]
     pub const fn is_integer(self) -> bool {
         self.is_unsigned() || matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
     }

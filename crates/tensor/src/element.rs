@@ -13,18 +13,21 @@ pub struct Bool(pub u8);
 
 impl Bool {
     /// Whether it is true.
+    #[inline]
     pub const fn get(self) -> bool {
         self.0 != 0
     }
 }
 
 impl From<bool> for Bool {
+    #[inline]
     fn from(value: bool) -> Self {
         Self(value.into())
     }
 }
 
 impl PartialEq for Bool {
+    #[inline]
     fn eq(&self, other: &Self) -> bool {
         self.get() == other.get()
     }

@@ -33,7 +33,7 @@ pub struct AlignedBytes {
 
 impl AlignedBytes {
     /// `len` bytes of any value. A large block is used again, since clearing one takes as long as filling it.
-    pub(crate) fn recycled(len: usize) -> Result<Self> {
+    pub fn recycled(len: usize) -> Result<Self> {
         if !RECYCLED.contains(&len) {
             return Self::zeroed(len);
         }

@@ -33,9 +33,12 @@ const ATANH: [f64; 10] = {
 
 /// An even number of terms. The even and the odd ones are two chains, which halves the latency.
 #[inline(always)]
-fn polynomial(x: f64, terms: &[f64]) -> f64 {
-    let (last, rest) = terms.as_chunks::<2>().0.split_last().expect("there are terms");
-    let [even, odd] = rest.iter().rev().fold(*last, |sums, terms| [0, 1].map(|at| sums[at] * (x * x) + terms[at]));
+fn polynomial<const TERMS: usize>(x: f64, terms: &[f64; TERMS]) -> f64 {
+    let (square, last) = (x * x, TERMS - 2);
+    let (mut even, mut odd) = (terms[last], terms[last + 1]);
+    for pair in 1..TERMS / 2 {
+        (even, odd) = (even * square + terms[last - 2 * pair], odd * square + terms[last + 1 - 2 * pair]);
+    }
     even + odd * x
 }
 
@@ -110,7 +113,10 @@ pub(super) fn atan2(y: f32, x: f32) -> f32 {
     let is_far = small > large * 0.414_213_57;
     let (above, below, base) = if is_far { (small - large, small + large, FRAC_PI_4) } else { (small, large, 0.0) };
     let z = above / below;
-    let series = (1..9).rev().fold(0.0, |sum, term| 1.0 / (2 * term + 1) as f32 - sum * (z * z));
+    let mut series = 0.0;
+    for odd in [17.0, 15.0, 13.0, 11.0, 9.0, 7.0, 5.0, 3.0] {
+        series = 1.0 / odd - series * (z * z);
+    }
     let angle = base + (z - z * (z * z) * series);
     let angle = if is_steep { FRAC_PI_2 - angle } else { angle };
     let angle = if x < 0.0 { PI - angle } else { angle };

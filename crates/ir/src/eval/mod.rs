@@ -54,8 +54,8 @@ pub fn evaluate_into(prim: &Prim, operands: &[Operand], ty: &Type, result: &mut 
             routine.run(&Vec::from_iter(operands.iter().map(|x| x.bytes)), 0..routine.work(ty)[0], result);
         }
         (Prim::Check(check), &[ok, shown]) => {
-            if let Some(position) = ok.values::<Bool>().iter().position(|ok| !ok.get()) {
-                return Err(failure(check, shown, position));
+            if ok.bytes.contains(&0) {
+                return Err(failure(check, shown, ok.bytes.iter().take_while(|&&holds| holds != 0).count()));
             }
             result.fill(1);
         }

@@ -82,7 +82,9 @@ pub(super) fn is_below(indices: Expr<'_>, limit: usize) -> Expr<'_> {
 pub(super) fn sizes_tensor(sizes: &[usize], dtype: DType) -> Result<Tensor> {
     let fits = dtype != DType::I32 || sizes.iter().all(|&size| i32::try_from(size).is_ok());
     ensure!(fits, "{sizes:?} does not fit into int32");
-    Tensor::vector(&sizes.iter().map(|&size| size as i64).collect::<Vec<_>>()).cast(dtype)
+    Tensor::filled_by(dtype, [sizes.len()].into(), |bytes| {
+        Tensor::cast_bytes(DType::I64, bytemuck::cast_slice(sizes), dtype, bytes)
+    })
 }
 
 /// A vector as a tensor of this rank that varies along one axis.

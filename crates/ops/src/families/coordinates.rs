@@ -72,16 +72,17 @@ pub(super) fn declare(ops: &mut Registry) {
 
 /// The table with its addressed axes merged into one, and the row of it for each index vector.
 pub(super) fn as_rows<'b>(cx: &Lowering<'_, 'b>, table: Expr<'b>, vectors: Expr<'b>) -> Result<[Expr<'b>; 2]> {
-    let (shape, last, vectors) = (table.shape(), vectors.last_axis()?, as_indices(vectors)?.cast(DType::I64));
+    let (shape, last, vectors) = (table.shape(), vectors.last_axis()?, as_indices(vectors)?);
     let depth = vectors.size(last)?;
     ensure!(depth <= shape.rank(), "indices of {depth} coordinates do not fit the shape {shape}");
     let ignores = cx.attrs().find("bad_indices_policy").is_some()
         && cx.choice("bad_indices_policy", &[("", false), ("DEFAULT", false), ("ERROR", false), ("IGNORE", true)])?;
     let addressed = Shape::from(&shape[..depth]);
-    let strides = cx.builder().constant(sizes_tensor(&addressed.strides(), DType::I64)?);
-    let mut rows = (vectors * strides).sum(&[last])?;
-    for (axis, &size) in addressed.iter().enumerate() {
-        let coordinate = vectors.slice_axis(last, axis..axis + 1)?;
+    let coordinates = (0..depth).map(|axis| vectors.slice_axis(last, axis..axis + 1)).collect::<Result<Vec<_>>>()?;
+    let zeros = cx.builder().constant(0i64).broadcast_to(vectors.shape().with(last, 1))?;
+    let steps = || coordinates.iter().copied().zip(addressed.iter().copied());
+    let mut rows = steps().fold(zeros, |rows, (coordinate, size)| rows * size as f64 + coordinate.cast(DType::I64));
+    for (coordinate, size) in steps() {
         if ignores {
             rows = rows.when(is_below(coordinate, size), -1.0);
         } else {

@@ -2,7 +2,8 @@
 
 use std::f32::consts::PI;
 
-use ringstep_ir::{Expr, Indexing};
+use bytemuck::{cast_slice, cast_slice_mut};
+use ringstep_ir::{Expr, Routine, Type};
 use ringstep_tensor::{DType, Result, Shape, Tensor, ensure};
 
 use super::common::{expect_rank, pull_back};
@@ -74,21 +75,74 @@ fn backward(cx: &mut Lowering, filter: Filter) -> Result<()> {
 
 fn resample<'b>(cx: &mut Lowering, mut images: Expr<'b>, size: &Shape, filter: Filter) -> Result<Expr<'b>> {
     expect_rank(images, 4, "the images")?;
-    let (shape, builder) = (images.shape(), images.builder());
+    let shape = images.shape();
     let fits = size.rank() == 2 && size.iter().all(|side| (1..=MAX_SIDE).contains(side));
     ensure!(fits && shape[1] * shape[2] > 0, "cannot resize {shape} to {size}");
     for index in [0, 1] {
-        let mut table = filter(cx, Side { index, from: shape[index + 1], to: size[index] })?;
-        let width = table.iter().map(Vec::len).max().unwrap_or(0).max(1);
-        // A pixel outside the image reads as zero.
-        table.iter_mut().for_each(|taps| taps.resize(width, (-1, 0.0)));
-        let (pixels, weights): (Vec<_>, Vec<_>) = table.into_iter().flatten().unzip();
-        let pixels = builder.constant(Tensor::new([size[index], width], &pixels)?);
-        let weights = Tensor::new([&[size[index], width], &[1, 1][index..]].concat(), &weights)?;
-        let terms = images.gather(pixels, Indexing { axis: index + 1, batch: 0 })? * builder.constant(weights);
-        images = terms.sum(&[index + 2])?.squeeze(&[index + 2])?;
+        images = weighted(images, index + 1, &filter(cx, Side { index, from: shape[index + 1], to: size[index] })?)?;
     }
     Ok(images)
+}
+
+/// Replaces `axis` by the weighted sums of its pixels that `table` lists.
+fn weighted<'b>(images: Expr<'b>, axis: usize, table: &[Taps]) -> Result<Expr<'b>> {
+    let (shape, builder) = (images.shape(), images.builder());
+    let [_, len, inner] = shape.around(axis);
+    // Each tap is its pixel and the bits of its weight.
+    let taps = table.iter().flatten().flat_map(|&(pixel, weight)| [pixel, weight.to_bits().into()]);
+    let counts = table.iter().map(|taps| taps.len() as i64);
+    let lists = [Vec::from_iter(taps), counts.collect()].map(|list| builder.constant(Tensor::vector(&list)));
+    let compute = move |operands: &[&[u8]], result: &mut [u8]| {
+        let (pixels, taps, counts) = (cast_slice(operands[0]), cast_slice(operands[1]), cast_slice(operands[2]));
+        match inner {
+            1 => add_taps::<1>(pixels, taps, counts, 1, cast_slice_mut(result)),
+            3 => add_taps::<3>(pixels, taps, counts, 3, cast_slice_mut(result)),
+            4 => add_taps::<4>(pixels, taps, counts, 4, cast_slice_mut(result)),
+            _ => add_taps::<32>(pixels, taps, counts, inner, cast_slice_mut(result)),
+        }
+    };
+    let (item, table) = (Type::new(DType::F32, &shape.with(axis, table.len())[axis..]), table.to_vec());
+    let routine = Routine::new("resample", item, compute).costing(lists[0].count() / table.len().max(1));
+
+    let routine = routine.with_gradient(move |_, _, dy| {
+        let mut readers = vec![Taps::new(); len];
+        for (reader, taps) in (0..).zip(&table) {
+            taps.iter().for_each(|&(pixel, weight)| readers[pixel as usize].push((reader, weight)));
+        }
+        Ok(vec![weighted(dy, axis, &readers)?])
+    });
+    routine.over(axis, &[images], &lists)
+}
+
+/// Fills `result` with pixels of `inner` elements, whose sums are kept in registers `BLOCK` at a time.
+#[inline(always)]
+fn add_taps<const BLOCK: usize>(
+    pixels: &[f32],
+    mut taps: &[[i64; 2]],
+    counts: &[i64],
+    inner: usize,
+    result: &mut [f32],
+) {
+    for (sums, &count) in result.chunks_exact_mut(inner).zip(counts) {
+        let own = taps.split_off(..count as usize).expect("the taps were counted");
+        let add = |first: usize, sums: &mut [f32]| {
+            for &[pixel, weight] in own {
+                let (values, weight) =
+                    (&pixels[pixel as usize * inner + first..][..sums.len()], f32::from_bits(weight as u32));
+                sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value * weight);
+            }
+        };
+        let (blocks, rest) = sums.as_chunks_mut::<BLOCK>();
+        for (index, block) in blocks.iter_mut().enumerate() {
+            let mut sums = [0.0; BLOCK];
+            add(index * BLOCK, &mut sums);
+            *block = sums;
+        }
+        if !rest.is_empty() {
+            rest.fill(0.0);
+            add(inner - rest.len(), rest);
+        }
+    }
 }
 
 fn normalized(mut taps: Taps) -> Taps {

@@ -1,7 +1,9 @@
 //! Ops that look for elements. Where their results' shapes depend on what they find, they run on the host.
 
+use std::hash::Hash;
+
 use ringstep_ir::{Expr, Indexing};
-use ringstep_tensor::{Bool, DType, Result, Tensor, bail, ensure};
+use ringstep_tensor::{DType, Result, Tensor, bail, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::common::{alike, axis_in, expect_rank, sizes_tensor};
@@ -39,13 +41,27 @@ pub(super) fn declare(ops: &mut Registry) {
 
 fn coordinates(cx: &mut Lowering) -> Result<()> {
     let mask = cx.known(0)?.cast(DType::Bool)?;
-    let (shape, strides) = (mask.shape(), mask.shape().strides());
-    let found: Vec<_> =
-        mask.values::<Bool>()?.iter().enumerate().filter(|(_, set)| set.get()).map(|(at, _)| at).collect();
-    let mut result = Tensor::zeros(DType::I64, [found.len(), shape.rank()])?;
-    for (coordinates, at) in result.values_mut::<i64>()?.chunks_mut(shape.rank().max(1)).zip(found) {
-        for (axis, coordinate) in coordinates.iter_mut().enumerate() {
-            *coordinate = (at / strides[axis] % shape[axis]) as i64;
+    let (shape, flags) = (mask.shape(), mask.bytes());
+    let (count, rank) = (flags.iter().filter(|&&flag| flag != 0).count(), shape.rank());
+    let (&width, outer) = shape.split_last().unwrap_or((&1, &[]));
+    let mut result = Tensor::unfilled(DType::I64, [count, rank])?;
+    let (mut rest, mut row) = (result.values_mut::<i64>()?, vec![0; outer.len()]);
+    for flags in flags.chunks(width.max(1)).filter(|_| rank > 0) {
+        for (block, flags) in flags.chunks(u64::BITS as usize).enumerate() {
+            // One bit each, so that no branch depends on a single flag.
+            let mut bits = flags.iter().rfold(0, |bits, &flag| bits << 1 | u64::from(flag != 0));
+            while bits != 0 {
+                let place = rest.split_off_mut(..rank).expect("the flags were counted");
+                let column = block as i64 * i64::from(u64::BITS) + i64::from(bits.trailing_zeros());
+                place.iter_mut().enumerate().for_each(|(axis, at)| *at = row.get(axis).copied().unwrap_or(column));
+                bits &= bits - 1;
+            }
+        }
+        for (at, &size) in row.iter_mut().zip(outer).rev() {
+            *at = if *at + 1 < size as i64 { *at + 1 } else { 0 };
+            if *at > 0 {
+                break;
+            }
         }
     }
     cx.output_constant(result)
@@ -66,6 +82,20 @@ fn with_keys<T>(vector: &Tensor, visit: impl FnOnce(Vec<Option<&[u8]>>) -> T) ->
     })
 }
 
+/// Where each distinct key first occurs, and each key's place among those. `None` equals nothing.
+fn distinct<K: Eq + Hash>(keys: impl ExactSizeIterator<Item = Option<K>>) -> (Vec<usize>, Vec<usize>) {
+    let (mut seen, mut firsts) = (FxHashMap::default(), Vec::new());
+    let place = |(at, key): (usize, Option<K>)| {
+        let place = key.map_or(firsts.len(), |key| *seen.entry(key).or_insert(firsts.len()));
+        if place == firsts.len() {
+            firsts.push(at);
+        }
+        place
+    };
+    let places = keys.enumerate().map(place).collect();
+    (firsts, places)
+}
+
 /// Outputs the distinct slices along an axis and each slice's place among them, and returns how often each occurs.
 fn unique(cx: &mut Lowering) -> Result<Vec<usize>> {
     let x = cx.input(0)?;
@@ -75,21 +105,20 @@ fn unique(cx: &mut Lowering) -> Result<Vec<usize>> {
         ref axes => bail!(InvalidArgument, "expected one axis but got {axes:?}"),
     };
     let (slices, count) = (x.move_axis(axis, 0)?, x.size(axis)?);
-    let (mut firsts, mut places, mut counts) = (Vec::new(), Vec::new(), Vec::new());
+
     ensure!(i32::try_from(count).is_ok(), "{count} slices are too many to compare");
-    with_keys(&cx.tracer.value_of(slices.reshape([x.count()])?)?, |keys| {
-        let (mut seen, width) = (FxHashMap::default(), keys.len() / count.max(1));
-        for at in 0..count {
-            let key = Some(&keys[at * width..][..width]).filter(|key| !key.contains(&None));
-            let place = key.map_or(firsts.len(), |key| *seen.entry(key).or_insert(firsts.len()));
-            if place == firsts.len() {
-                firsts.push(at);
-                counts.push(0);
-            }
-            counts[place] += 1;
-            places.push(place);
+    let (all, width) = (cx.tracer.value_of(slices.reshape([x.count()])?)?, x.count() / count.max(1));
+    let (firsts, places) = match all.dtype() {
+        dtype if width == 1 && dtype.is_integer() => {
+            distinct(all.cast(DType::I64)?.values::<i64>()?.iter().copied().map(Some))
         }
-    })?;
+        DType::String if width == 1 => distinct(all.strings()?.iter().map(Some)),
+        _ => with_keys(&all, |keys| {
+            distinct((0..count).map(|at| Some(&keys[at * width..][..width]).filter(|key| !key.contains(&None))))
+        })?,
+    };
+    let mut counts = vec![0; firsts.len()];
+    places.iter().for_each(|&place| counts[place] += 1);
     cx.output(picked(slices, &firsts)?.move_axis(0, axis)?)?;
     cx.output_constant(sizes_tensor(&places, cx.attr("out_idx")?)?)?;
     Ok(counts)

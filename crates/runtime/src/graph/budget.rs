@@ -71,6 +71,10 @@ impl Budget {
     /// How many replicas of this process share a graph over a batch of this size.
     pub fn count_for(&self, graph: &Graph, batch: usize, requested: Option<usize>) -> usize {
         requested.or(self.requested).unwrap_or_else(|| {
+            // Threads share such kernels just as well, and a table that is taken for the batch is then not copied.
+            if !graph.nodes.iter().any(|node| matches!(node.prim, Prim::Dot | Prim::Conv(_) | Prim::Scan(_))) {
+                return 1;
+            }
             let most = ((batch / EXAMPLES_PER_REPLICA).min(work(graph) / WORK_PER_REPLICA) / self.processes.1).max(1);
             // The threads left over split the kernels, so every replica must get the same number.
             (1..=most.min(self.threads())).rfind(|count| self.threads().is_multiple_of(*count)).unwrap_or(1)

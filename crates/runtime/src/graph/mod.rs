@@ -74,7 +74,9 @@ impl Environment for Scope<'_> {
     fn evaluate(&self, graph: &Graph, mut params: Vec<Tensor>) -> Result<Tensor> {
         let (budget, mut outputs) = (&self.context.0.budget, Vec::new());
         let executable = Executable::compile(std::slice::from_ref(graph), budget.settings)?;
-        budget.with_threads(|threads| executable.run(&mut params, &mut outputs, &mut Workspace::default(), threads))?;
+        budget.with_threads(|threads| {
+            executable.run(&mut params, &mut outputs, &mut Workspace::for_one_run(), threads)
+        })?;
         outputs.pop().flatten().ok_or_else(|| error!(Internal, "an output is missing"))
     }
 }

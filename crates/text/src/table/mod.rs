@@ -115,6 +115,14 @@ impl Table {
         let (state, step) = (self.state.read(), given.rank().min(1));
         state.check_readable()?;
         state.refuse_reserved(&keys, shape.count())?;
+        // Keys of a known length are hashed and compared without a call.
+        if let (&Rows::Plain(keys, 8), &Rows::Plain(defaults, width)) = (&keys, &defaults) {
+            let keys = keys.as_chunks::<8>().0;
+            return self.values.tensor(&shape, |at| match state.entries.get(&keys[at][..]) {
+                Some(value) => &value[..],
+                None => &defaults[at * step * width..][..width],
+            });
+        }
         self.values.tensor(&shape, |at| {
             state.entries.get(&*keys.get(at)).map_or_else(|| defaults.get(at * step), |value| Cow::from(&value[..]))
         })

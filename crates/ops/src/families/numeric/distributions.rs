@@ -3,7 +3,7 @@
 //! Each sample has a stretch of the stream to itself. Parameters for which a sampler would never finish give NaN.
 
 use bytemuck::{cast_slice, cast_slice_mut, from_bytes, from_bytes_mut};
-use ringstep_ir::{Expr, Routine, Type};
+use ringstep_ir::{BinaryOp, Expr, Routine, Type};
 use ringstep_numerics::special::Special;
 use ringstep_tensor::{DType, Result, Shape, ensure};
 
@@ -228,20 +228,22 @@ fn categorical(cx: &mut Lowering, source: Source) -> Result<()> {
     ensure!(classes > 0, "the logits have no classes");
     let stream = source.open(cx, shape[0] * shape[1].next_multiple_of(4) * 2 * BLOCKS_PER_RESULT)?;
     let compute = |x: &[&[u8]], result: &mut [u8]| {
-        let logits =
-            cast_slice::<_, f64>(x[0]).iter().map(|&logit| if logit.is_finite() { logit } else { f64::NEG_INFINITY });
-        let (largest, mut total) = (logits.clone().fold(f64::MIN, f64::max), 0.0);
-        let add = |logit: f64| {
-            total += (logit - largest).exp();
+        let mut total = 0.0;
+        let add = |weight: &f64| {
+            total += weight;
             total
         };
-        let sums: Vec<_> = logits.map(add).collect();
+        let sums: Vec<_> = cast_slice(x[0]).iter().map(add).collect();
         for (class, level) in cast_slice_mut::<_, i64>(result).iter_mut().zip(cast_slice::<_, f64>(x[1])) {
             *class = sums.partition_point(|&sum| sum <= level * total) as i64;
         }
     };
     let routine = Routine::new("categorical", Type::new(DType::I64, [shape[1]]), compute);
-    let operands: [Expr; 2] = [logits.cast(DType::F64), uniform(stream, &shape, DType::F64)?];
-    let classes = routine.costing(20 + 20 * classes / shape[1].max(1)).over(1, &operands, &[])?;
+    let wide = logits.stop_gradient().cast(DType::F64);
+    let is_finite = wide.is_finite();
+    let largest = wide.when(is_finite, f64::MIN).reduce(BinaryOp::Max, &[1])?;
+    let operands: [Expr; 2] =
+        [(wide - largest).when(is_finite, 0.0).exp().when(is_finite, 0.0), uniform(stream, &shape, DType::F64)?];
+    let classes = routine.costing(20 + 4 * classes / shape[1].max(1)).over(1, &operands, &[])?;
     cx.output(classes.cast(cx.attr("output_dtype")?))
 }

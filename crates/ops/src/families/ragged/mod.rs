@@ -76,11 +76,23 @@ impl Splits {
             "the row ids must be sorted and below {rows}"
         );
         check_spelt_out(rows, "rows")?;
-        Ok(Self((0..=rows as i64).map(|row| ids.partition_point(|&id| id < row)).collect()))
+        let mut lengths = vec![0; rows];
+        ids.iter().for_each(|&id| lengths[id as usize] += 1);
+        Self::of_lengths(lengths)
     }
 
     pub fn rows(&self) -> impl ExactSizeIterator<Item = Range<usize>> {
         self.0.windows(2).map(|pair| pair[0]..pair[1])
+    }
+
+    /// A number for each value, given its row and its place in that.
+    fn spell_out(&self, number: impl Fn(usize, usize) -> i64) -> Result<Tensor> {
+        let mut result = Tensor::unfilled(DType::I64, [self.total()])?;
+        let numbers = result.values_mut()?;
+        for (row, values) in self.rows().enumerate() {
+            numbers[values].iter_mut().enumerate().for_each(|(at, to)| *to = number(row, at));
+        }
+        Ok(result)
     }
 
     fn total(&self) -> usize {
@@ -172,11 +184,10 @@ fn ranges(cx: &mut Lowering) -> Result<()> {
     };
     let steps = cx.tracer.value_of(steps)?.to_vec::<f64>()?;
     let splits = Splits::of_lengths(steps.into_iter().map(|steps| steps.ceil() as usize))?;
-    let places = splits.rows().enumerate().flat_map(|(row, values)| (0..values.len()).map(move |step| (row, step)));
-    let (rows, steps): (Vec<_>, Vec<_>) = places.unzip();
-    let steps = cx.builder().constant(sizes_tensor(&steps, DType::I64)?).cast(starts.dtype());
+    let (rows, steps) = (splits.spell_out(|row, _| row as i64)?, splits.spell_out(|_, step| step as i64)?);
+    let [rows, steps] = [rows, steps].map(|numbers| cx.builder().constant(numbers));
     splits.output(cx)?;
-    cx.output(picked(starts, &rows)? + steps * picked(deltas, &rows)?)
+    cx.output(starts.gather(rows, ROWS)? + steps.cast(starts.dtype()) * deltas.gather(rows, ROWS)?)
 }
 
 /// The levels of `RaggedTensorToTensor`, which may come as each value's row.
@@ -214,14 +225,14 @@ fn to_dense(cx: &mut Lowering) -> Result<()> {
     let place = |parent: i64, at: usize, width: usize| {
         if parent >= 0 && at < width { parent * width as i64 + at as i64 } else { -1 }
     };
-    let mut places = Vec::from_iter((0..levels[0].rows().len()).map(|row| place(0, row, shape[0])));
+    let mut places = Tensor::vector(&Vec::from_iter((0..levels[0].rows().len()).map(|row| place(0, row, shape[0]))));
     for (level, &width) in levels.iter().zip(&shape[1..]) {
-        let rows = level.rows().zip(places);
-        places = rows.flat_map(|(row, parent)| (0..row.len()).map(move |at| place(parent, at, width))).collect();
+        let parents = places.values::<i64>()?;
+        places = level.spell_out(|row, at| place(parents[row], at, width))?;
     }
     ensure!(default.rank() <= inner.len(), "a default of shape {} does not fit values of {inner:?}", default.shape());
     let table = default.broadcast_to([&[shape[..outer].iter().product()], &inner[..]].concat())?;
-    cx.output(table.scatter(cx.builder().constant(Tensor::vector(&places)), values, ROWS, None)?.reshape(shape)?)
+    cx.output(table.scatter(cx.builder().constant(places), values, ROWS, None)?.reshape(shape)?)
 }
 
 fn to_sparse(cx: &mut Lowering) -> Result<()> {

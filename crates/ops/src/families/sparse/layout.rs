@@ -152,6 +152,9 @@ fn reshape(cx: &mut Lowering) -> Result<()> {
     let vector = |sizes: Vec<i64>| cx.builder().constant(Tensor::vector(&sizes));
     let strides =
         |sizes: &[i64]| vector((1..=sizes.len()).map(|axis| product(&sizes[axis..]).unwrap_or(0).max(1)).collect());
+    if from == to {
+        return cx.output_all([coordinates, vector(to)]);
+    }
     let steps = (coordinates * strides(&from)).sum(&[1])? / strides(&to);
     let sizes = vector(to.iter().map(|&size| size.max(1)).collect());
     cx.output_all([steps.binary(BinaryOp::Rem, sizes), vector(to)])
@@ -176,7 +179,8 @@ fn fill_empty_rows(
     for row in (0..rows).filter(|&row| flags[row] == 1) {
         places.push((0..rank).map(|axis| if axis == 0 { row as i64 } else { 0 }));
     }
-    let (order, mut moved_to) = (places.along(0..1).order(), vec![0; places.count]);
+    let (mut order, mut moved_to) = (Vec::from_iter(0..places.count), vec![0; places.count]);
+    order.sort_by_key(|&entry| places.get(entry)[0]);
     order.iter().enumerate().for_each(|(place, &entry)| moved_to[entry] = place);
 
     cx.output_constant(indices(places.picked(&order).tensor()?)?)?;

@@ -39,6 +39,7 @@ impl Places {
         self.count += 1;
     }
 
+    #[inline]
     pub fn get(&self, entry: usize) -> &[i64] {
         &self.all[entry * self.rank..][..self.rank]
     }
@@ -50,7 +51,8 @@ impl Places {
     /// These entries and then the others.
     pub fn followed_by(mut self, others: &Self) -> Result<Self> {
         ensure!(self.rank == others.rank, "indices of rank {} and {} do not fit", self.rank, others.rank);
-        others.iter().for_each(|place| self.push(place.iter().copied()));
+        self.all.extend_from_slice(&others.all);
+        self.count += others.count;
         Ok(self)
     }
 
@@ -62,11 +64,9 @@ impl Places {
 
     /// Only some entries.
     pub fn picked(&self, entries: &[usize]) -> Self {
-        Self {
-            all: entries.iter().flat_map(|&entry| self.get(entry)).copied().collect(),
-            rank: self.rank,
-            count: entries.len(),
-        }
+        let mut all = Vec::with_capacity(entries.len() * self.rank);
+        entries.iter().for_each(|&entry| self.get(entry).iter().for_each(|&at| all.push(at)));
+        Self { all, rank: self.rank, count: entries.len() }
     }
 
     pub fn check_within(&self, shape: &[usize]) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Ops that look at each element of a sliding window: patches, morphological dilation, and the place of a maximum.
 
-use ringstep_ir::{BinaryOp, Builder, Expr, Indexing, PoolPass, Prim, Type, Window, gradients};
+use ringstep_ir::{BinaryOp, Builder, Expr, Indexing, PoolPass, Prim, Span, Type, Window, gradients};
 use ringstep_tensor::{DType, Dims, Result, Shape, ensure};
 
 use super::support::{expect_shape, sizes};
@@ -10,6 +10,9 @@ use crate::families::gather::empty_segment;
 use crate::families::pools;
 use crate::families::window::Format;
 use crate::registry::Registry;
+
+/// Larger windows are gathered, so that the graph stays small.
+const MAX_UNROLLED_TAPS: usize = 49;
 
 pub(super) fn declare(ops: &mut Registry) {
     ops.op(
@@ -118,8 +121,14 @@ fn dilated<'b>(cx: &Lowering<'_, 'b>, images: Expr<'b>, filter: Expr<'b>) -> Res
     let ([.., channels], [height, width, _]) = (sizes::<4>(images, "the images")?, sizes(filter, "the filter")?);
     expect_shape(filter, &[height, width, channels], "the filter")?;
     let (size, strides) = ([height, width][..].into(), cx.attr::<Vec<i64>>("strides")?);
-    let taps =
-        Taps::of(cx.builder(), &Format::new(cx, 2)?.window(cx, &images.shape(), size, &strides)?, &images.shape())?;
+    let window = Format::new(cx, 2)?.window(cx, &images.shape(), size, &strides)?;
+    if images.dtype().is_float()
+        && height * width <= MAX_UNROLLED_TAPS
+        && window.output(&images.shape(), channels)?.count() > 0
+    {
+        return dilated_by_shifts(images, filter, &window);
+    }
+    let taps = Taps::of(cx.builder(), &window, &images.shape())?;
     taps.largest(images, taps.read(images)? + filter.reshape([height * width, channels])?)
 }
 
@@ -129,6 +138,28 @@ fn dilation_gradient(cx: &mut Lowering, index: usize) -> Result<()> {
     let (y, x) = (dilated(cx, images, filter)?, [images, filter][index]);
     expect_same_shape(y, dy)?;
     cx.output(gradients(&[(y, dy)], &[x])?[0].unwrap_or(cx.builder().zeros(&x.ty())?).cast(inputs[0].dtype()))
+}
+
+/// One pass over shifted views of the images, which stores no window.
+fn dilated_by_shifts<'b>(images: Expr<'b>, filter: Expr<'b>, window: &Window) -> Result<Expr<'b>> {
+    let (mut padded, mut inside) = (images.shape(), Span::whole(&images.shape()));
+    let output = window.output(&padded, padded[3])?;
+    for (axis, [before, after]) in (1..).zip(&window.padding) {
+        (inside[axis].start, padded[axis]) = (*before, before + padded[axis] + after);
+    }
+    let mut largest = empty_segment(images, BinaryOp::Max)?.broadcast_to(&output)?;
+    let images = images.pad(inside, padded, images.literal(f64::NEG_INFINITY))?;
+    for tap in (0..window.size[0]).flat_map(|y| (0..window.size[1]).map(move |x| [y, x])) {
+        let (mut spans, mut weights) = (Span::whole(&output), filter);
+        for (axis, at) in tap.into_iter().enumerate() {
+            (spans[axis + 1].start, spans[axis + 1].step) =
+                (at * window.dilations[axis], window.strides[axis] as isize);
+            weights = weights.slice_axis(axis, at..at + 1)?;
+        }
+        let value = images.slice(spans)? + weights;
+        largest = value.when(value.greater(largest), largest);
+    }
+    Ok(largest)
 }
 
 fn max_with_places(cx: &mut Lowering) -> Result<()> {
