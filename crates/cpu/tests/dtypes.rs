@@ -6,7 +6,7 @@ use common::Path;
 use rand::prelude::*;
 use rand_chacha::ChaCha8Rng;
 use ringstep_cpu::Isa;
-use ringstep_ir::{BinaryOp, Builder, CompareOp, Expr, Indexing, Prim, Span, Type, UnaryOp};
+use ringstep_ir::{BinaryOp, Builder, CompareOp, Conv, ConvPass, Expr, Indexing, Prim, Span, Type, UnaryOp, Window};
 use ringstep_tensor::{DType, Result, Tensor};
 
 const REAL: [DType; 10] = {
@@ -169,6 +169,24 @@ fn elements_of_every_size_are_moved() {
             Ok(results)
         });
     }
+}
+
+#[test]
+fn integers_are_divided() {
+    for dtype in [DType::I32, DType::I64, DType::U32] {
+        let rare = [i32::MIN.into(), -1.0, (1u64 << 50) as f64 - 1.0];
+        let operands = [1 << 30, 1 << 12].map(|limit| numbers(limit as u64, dtype, &[9001], limit, &rare));
+        check(&operands, 0.0, |inputs| Ok(vec![inputs[0] / inputs[1], inputs[0] % inputs[1]]));
+    }
+}
+
+#[test]
+fn float64_is_convolved() {
+    let [size, strides, dilations] = [[3, 4], [2, 1], [1, 3]].map(|steps| steps[..].into());
+    let (window, input) = (Window { size, strides, dilations, padding: vec![[1, 2], [4, 0]] }, [3, 41, 30, 7]);
+    let conv = Conv { pass: ConvPass::Forward, window, input: input.into(), features: 5, groups: 1 };
+    let operands = [input, [3, 4, 7, 5]].map(|shape| numbers(5, DType::F64, &shape, 99, &[]));
+    check(&operands, 0.0, |inputs| Ok(vec![inputs[0].conv(inputs[1], conv.clone())?]));
 }
 
 #[test]

@@ -4,7 +4,7 @@
 use std::f32::consts::{FRAC_PI_2, FRAC_PI_4, PI};
 use std::f64::consts::{FRAC_1_SQRT_2, LOG2_E};
 
-use ringstep_ir::UnaryOp;
+use ringstep_ir::{BinaryOp, UnaryOp};
 
 /// ln 2 in two parts, the first so short that its product with an exponent is exact.
 const LN_2: [f64; 2] = [0.693_147_180_369_123_8, 1.908_214_929_270_587_7e-10];
@@ -121,4 +121,21 @@ pub(super) fn atan2(y: f32, x: f32) -> f32 {
     let angle = if is_steep { FRAC_PI_2 - angle } else { angle };
     let angle = if x < 0.0 { PI - angle } else { angle };
     if large < 1e38 { angle.copysign(y) } else { f32::NAN }
+}
+
+/// Whether [`divide`] takes these.
+#[inline(always)]
+pub(super) fn is_exact_quotient(x: i64, y: i64) -> bool {
+    const LIMIT: i64 = 1 << 50;
+    ((x.wrapping_add(LIMIT) | y.wrapping_add(LIMIT)) as u64 >> 51 == 0) & (y != 0)
+}
+
+/// The `Div` or the `Rem` of two integers.
+#[inline(always)]
+pub(super) fn divide(op: BinaryOp, x: i64, y: i64) -> i64 {
+    let x = f64::from_bits(ROUNDER.to_bits().wrapping_add_signed(x)) - ROUNDER;
+    let y = f64::from_bits(ROUNDER.to_bits().wrapping_add_signed(y)) - ROUNDER;
+    let quotient = (x / y).trunc();
+    let result = if op == BinaryOp::Div { quotient } else { x - quotient * y };
+    (result + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()) as i64
 }

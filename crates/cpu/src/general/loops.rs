@@ -115,17 +115,51 @@ fn binary(op: BinaryOp, dtype: DType) -> Option<Loop> {
         (BinaryOp::Pow, DType::F32) => each!(|x, y: f32| functions::pow(x, y), mended BinaryOp::Pow),
         (BinaryOp::Atan2, DType::F32) => each!(|y, x: f32| functions::atan2(y, x), mended BinaryOp::Atan2),
         (_, DType::F32 | DType::F64) => natively!([F32 f32, F64 f64], [Add Sub Mul Div Max Min]),
+        (BinaryOp::Div | BinaryOp::Rem, DType::I32 | DType::I64 | DType::U32) => {
+            dispatch!([I32 i32, I64 i64, U32 u32] dtype, T => with_constant!(op, OP: BinaryOp in [Div Rem] => {
+                Some(|isa, [x, y, _], result| vectorized!(isa, divide::<T>(OP, x, y, result)))
+            }, else None), else None)
+        }
         (_, DType::Bool) => natively!([Bool Bool], [And Or Xor]),
         (_, DType::C64 | DType::C128) => dispatch!([C64 Complex32, C128 Complex64] dtype, T => match op {
             BinaryOp::Add => each!(|x, y: T| x + y),
             BinaryOp::Sub => each!(|x, y: T| x - y),
-            BinaryOp::Mul => each!(|x, y: T| (x.cast::<Complex64>() * y.cast::<Complex64>()).cast::<T>()),
+            BinaryOp::Mul => each!(|x, y: T| {
+                let exact = Complex64::new(x.re as _, x.im as _) * Complex64::new(y.re as _, y.im as _);
+                T::new(exact.re as _, exact.im as _)
+            }),
             _ => None,
         }, else None),
         _ => natively!(
             [I32 i32, I64 i64, U8 u8, U32 u32, U64 u64],
             [Add Sub Mul Div Rem Max Min And Or Xor ShiftLeft ShiftRight]
         ),
+    }
+}
+
+/// Vectors divide only floats, which is exact for all but huge integers.
+#[inline(always)]
+fn divide<T: Number>(op: BinaryOp, x: &[u8], y: &[u8], result: &mut [u8]) {
+    let mut is_exact = true;
+    for (x, y) in cast_slice::<_, T>(x).iter().zip(cast_slice::<_, T>(y)) {
+        is_exact &= functions::is_exact_quotient(x.to_i64(), y.to_i64());
+    }
+    if is_exact {
+        zip(
+            x,
+            y,
+            result,
+            #[inline(always)]
+            |x: T, y: T| T::from_i64(functions::divide(op, x.to_i64(), y.to_i64())),
+        );
+    } else {
+        zip(
+            x,
+            y,
+            result,
+            #[inline(always)]
+            |x: T, y: T| x.binary(op, y),
+        );
     }
 }
 
@@ -156,8 +190,10 @@ fn cast(from: DType, to: DType) -> Option<Loop> {
             })), else None)
         }, else None),
         (DType::F32, DType::F64) => each!(|x: f32| f64::from(x)),
-        (DType::U8, DType::F32) => each!(|x: u8| f32::from(x)),
-        _ => None,
+        (DType::F64, DType::F32) => each!(|x: f64| x as f32),
+        _ => dispatch!([Bool Bool, U8 u8, I32 i32] from, T => {
+            dispatch!([F32 f32, F64 f64, I32 i32, I64 i64] to, R => each!(|x: T| R::from_i64(x.to_i64())), else None)
+        }, else None),
     }
 }
 

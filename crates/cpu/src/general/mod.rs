@@ -4,6 +4,7 @@
 //! evaluator, a piece at a time. No result depends on how many threads share the work.
 #![allow(unsafe_code)]
 
+mod convolution;
 mod copy;
 mod fold;
 mod functions;
@@ -54,6 +55,7 @@ pub(crate) fn run(
             (&Prim::Cumulative(op, axis), &[x]) => lanes::running(op, axis, x, result, isa, team),
             (Prim::ArgSort(..), &[x]) => lanes::sort(prim, x, ty, result, team),
             (Prim::Dot, &[lhs, rhs]) if product::of_integers(lhs, rhs, result, isa, team) => true,
+            (Prim::Conv(conv), &[images, filter]) => convolution::of_float64(conv, images, filter, ty, result, team),
             _ => batched::run(prim, operands, ty, result, team),
         };
     if is_done { Ok(()) } else { eval::evaluate_into(prim, operands, ty, result) }
@@ -82,13 +84,20 @@ impl<T, F: FnOnce() -> T> SimdTask for Inlined<F> {
     }
 }
 
+/// The bound makes a closure one that is called just once. Any other is called through a shim that may not be inlined.
+#[inline(always)]
+fn compiled_for<T>(isa: Isa, work: impl FnOnce() -> T) -> T {
+    isa.run(Inlined(work))
+}
+
 /// Evaluates an expression, compiled for an instruction set. What it calls must be `#[inline(always)]`.
 macro_rules! vectorized {
     ($isa:expr, $body:expr) => {
-        $isa.run($crate::general::Inlined(
+        $crate::general::compiled_for(
+            $isa,
             #[inline(always)]
             move || $body,
-        ))
+        )
     };
 }
 
