@@ -58,7 +58,9 @@ unsafe fn copy_matrix<T: Copy>(from: Matrix<T>, to: Matrix<T>, rows: usize, colu
                         *line = from.at(row, column + at).cast::<[T; TILE]>().read();
                     }
                     for at in 0..TILE {
-                        to.at(row + at, column).cast::<[T; TILE]>().write(std::array::from_fn(|line| tile[line][at]));
+                        for (to, line) in (*to.at(row + at, column).cast::<[T; TILE]>()).iter_mut().zip(&tile) {
+                            *to = line[at];
+                        }
                     }
                 }
             }

@@ -18,7 +18,7 @@ use super::loops::{self, Loop};
 use crate::fused;
 use crate::view::{Bases, Locator, Pointer, View};
 
-const CHUNK: usize = 512;
+const CHUNK: usize = 1024;
 const CACHE_LINE: usize = 64;
 /// The longest repeating pattern, such as a bias, that is laid out once instead of being read for each chunk.
 const MAX_PERIOD: usize = 4096;
@@ -300,6 +300,7 @@ struct Part<'a> {
 }
 
 impl<'a> Part<'a> {
+    #[inline(always)]
     fn address(&self, offset: usize) -> *mut u8 {
         self.scratch.0.wrapping_add(self.index * self.kernel.part_bytes + offset)
     }
@@ -311,6 +312,7 @@ impl<'a> Part<'a> {
         unsafe { slice::from_raw_parts_mut(self.address(bytes.start), bytes.len()) }
     }
 
+    #[inline(always)]
     fn locate(&self, Value { place, dtype }: Value, positions: &Range<usize>) -> *mut [u8] {
         let start = match place {
             Place::Register(offset) | Place::Repeating(offset, 1) => self.address(offset),
@@ -354,8 +356,9 @@ impl<'a> Part<'a> {
                     match instruction {
                         &Instruction::Read(view, value) => read(view, value, &positions),
                         Instruction::Loop(run, operands, result) => {
-                            let operands = [0, 1, 2].map(|at| operands.get(at).map_or(&[][..], bytes));
-                            run(isa, operands, &mut *self.locate(*result, &positions));
+                            let mut slices: [&[u8]; 3] = [&[]; 3];
+                            slices.iter_mut().zip(operands).for_each(|(slice, value)| *slice = bytes(value));
+                            run(isa, slices, &mut *self.locate(*result, &positions));
                         }
                         Instruction::Plain(plain, operands, result) => {
                             let operands =

@@ -119,16 +119,21 @@ pub(super) fn scatter(
         let Some(op) = op else {
             return share_rows(team, work, result, &|rows, table| {
                 let width = width * ty.dtype.size();
-                by_width!(width in [4 8] => picking.scatter(updates.bytes, width, rows, table, <[u8]>::copy_from_slice));
+                by_width!(width in [4 8] => {
+                    picking.scatter(updates.bytes, width, rows, table, <[u8]>::copy_from_slice)
+                });
             });
         };
-        dispatch!([F32 f32, F64 f64, I32 i32, I64 i64] ty.dtype, T => with_constant!(op, OP: BinaryOp in [Add Max Min] => {
+        dispatch!([F32 f32, F64 f64, I32 i32, I64 i64] ty.dtype, T =>
+        with_constant!(op, OP: BinaryOp in [Add Max Min] => {
             share_rows(team, work, result, &|rows, table| {
                 let (updates, table) = (cast_slice::<_, T>(updates.bytes), cast_slice_mut(table));
                 if width == 1 {
                     return picking.scatter(updates, 1, rows, table, |to, from| to[0] = to[0].binary(OP, from[0]));
                 }
-                vectorized!(isa, picking.scatter(updates, width, rows, table, #[inline(always)] |to, from| combine(OP, to, from)));
+                vectorized!(isa, picking.scatter(updates, width, rows, table, #[inline(always)] |to, from| {
+                    combine(OP, to, from)
+                }));
             })
         }, else false), else false)
     }, else false)

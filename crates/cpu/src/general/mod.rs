@@ -61,7 +61,7 @@ pub(crate) fn run(
     if is_done { Ok(()) } else { eval::evaluate_into(prim, operands, ty, result) }
 }
 
-/// Divides `result` into `rows` of one size, each of about this cost. It gives true, as a kernel that took the job does.
+/// Divides `result` into `rows` of one size, each of about this cost. It gives true: the job was taken.
 fn share_rows(
     team: &mut Team,
     [rows, cost]: [usize; 2],

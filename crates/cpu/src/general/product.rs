@@ -13,7 +13,8 @@ use super::{share_rows, vectorized};
 pub(super) fn of_integers(lhs: Operand, rhs: Operand, result: &mut [u8], isa: Isa, team: &mut Team) -> bool {
     let last = lhs.ty.shape.rank() - 1;
     let ([matrices, rows, depth], columns) = (lhs.ty.shape.around(last - 1), rhs.ty.shape[last]);
-    dispatch!([I32 i32, I64 i64] lhs.ty.dtype, T => share_rows(team, [matrices * rows, depth * columns], result, &|own, result| {
+    let work = [matrices * rows, depth * columns];
+    dispatch!([I32 i32, I64 i64] lhs.ty.dtype, T => share_rows(team, work, result, &|own, result| {
         let [lhs, rhs] = [lhs, rhs].map(|matrix| cast_slice::<_, T>(matrix.bytes));
         vectorized!(isa, for (row, sums) in own.zip(cast_slice_mut(result).chunks_exact_mut(columns)) {
             let (lhs, rhs) = (&lhs[row * depth..][..depth], &rhs[row / rows * depth * columns..][..depth * columns]);

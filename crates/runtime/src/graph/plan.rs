@@ -11,8 +11,8 @@ use super::Budget;
 use super::derived::Prologue;
 use super::shortcut::is_exact;
 
-/// Outputs up to this size are kept for the next run to write into. Larger ones would pin too much memory.
-const RECYCLED_BYTES: usize = 1 << 20;
+/// Outputs up to this size are kept for the next run to write into. Larger ones are recycled when they are dropped.
+const RECYCLED_BYTES: usize = 1 << 18;
 
 /// Evaluating this many elements takes about as long as compiling a small graph.
 const EVALUATED_ELEMENTS: usize = 1 << 17;
