@@ -39,7 +39,8 @@ pub fn describe(value: &Value) -> (Option<AttrKind>, Option<usize>) {
         Value::Tensor(_) => Tensor,
         Value::Func(_) => Func,
         Value::Placeholder(_) => return (None, None),
-        Value::List(ListValue { s, i, f, b, r#type, shape, tensor, func }) => {
+        Value::List(list) => {
+            let ListValue { s, i, f, b, r#type, shape, tensor, func } = &**list;
             let counts = [s.len(), i.len(), f.len(), b.len(), r#type.len(), shape.len(), tensor.len(), func.len()];
             let found =
                 [String, Int, Float, Bool, Type, Shape, Tensor, Func].into_iter().zip(counts).find(|held| held.1 > 0);
@@ -52,7 +53,7 @@ pub fn describe(value: &Value) -> (Option<AttrKind>, Option<usize>) {
 pub fn list(fill: impl FnOnce(&mut ListValue)) -> Value {
     let mut list = ListValue::default();
     fill(&mut list);
-    Value::List(list)
+    Value::List(list.into())
 }
 
 pub fn booleans(values: &[c_uchar]) -> Value {

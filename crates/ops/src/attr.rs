@@ -88,18 +88,23 @@ impl Attr {
             Value::Tensor(tensor) => Self::Tensor(tensor.to_tensor()?),
             Value::Func(function) => Self::Function(FunctionRef::from_proto(function, bindings)?),
             Value::Placeholder(name) => bindings.value(name)?.clone(),
-            Value::List(ListValue { s, i, f, b, r#type, shape, tensor, func }) => Self::List(
-                (s.iter().cloned().map(Self::String))
-                    .chain(i.iter().copied().map(Self::Int))
-                    .chain(f.iter().copied().map(Self::Float))
-                    .chain(b.iter().copied().map(Self::Bool))
-                    .map(Ok)
-                    .chain(r#type.iter().map(|&number| carried_dtype(number).map(Self::Type)))
-                    .chain(shape.iter().map(|shape| shape.to_partial().map(Self::Shape)))
-                    .chain(tensor.iter().map(|tensor| tensor.to_tensor().map(Self::Tensor)))
-                    .chain(func.iter().map(|function| FunctionRef::from_proto(function, bindings).map(Self::Function)))
-                    .collect::<Result<_>>()?,
-            ),
+            Value::List(list) => {
+                let ListValue { s, i, f, b, r#type, shape, tensor, func } = &**list;
+                Self::List(
+                    (s.iter().cloned().map(Self::String))
+                        .chain(i.iter().copied().map(Self::Int))
+                        .chain(f.iter().copied().map(Self::Float))
+                        .chain(b.iter().copied().map(Self::Bool))
+                        .map(Ok)
+                        .chain(r#type.iter().map(|&number| carried_dtype(number).map(Self::Type)))
+                        .chain(shape.iter().map(|shape| shape.to_partial().map(Self::Shape)))
+                        .chain(tensor.iter().map(|tensor| tensor.to_tensor().map(Self::Tensor)))
+                        .chain(
+                            func.iter().map(|function| FunctionRef::from_proto(function, bindings).map(Self::Function)),
+                        )
+                        .collect::<Result<_>>()?,
+                )
+            }
         })
     }
 }
@@ -114,7 +119,7 @@ impl Attr {
             Self::String(value) => Value::S(value.clone()),
             Self::Type(dtype) => Value::Type(*dtype as i32),
             Self::Shape(shape) => Value::Shape(TensorShapeProto::from_partial(shape)),
-            Self::Tensor(tensor) => Value::Tensor(TensorProto::from_tensor(tensor)),
+            Self::Tensor(tensor) => Value::Tensor(TensorProto::from_tensor(tensor).into()),
             Self::Function(FunctionRef { name, attrs }) => {
                 Value::Func(NameAttrList { name: name.clone(), attr: attrs.to_proto() })
             }
@@ -128,12 +133,12 @@ impl Attr {
                         Value::S(value) => list.s.push(value),
                         Value::Type(value) => list.r#type.push(value),
                         Value::Shape(value) => list.shape.push(value),
-                        Value::Tensor(value) => list.tensor.push(value),
+                        Value::Tensor(value) => list.tensor.push(*value),
                         Value::Func(value) => list.func.push(value),
                         Value::List(_) | Value::Placeholder(_) => {}
                     }
                 }
-                Value::List(list)
+                Value::List(list.into())
             }
         };
         AttrValue { value: Some(value) }

@@ -76,7 +76,7 @@ pub extern "C" fn TFE_OpSetAttrTensor(
     value: Option<&TF_Tensor>,
     status: Option<&mut TF_Status>,
 ) {
-    report(status, || op.set_checked(name, Some(Value::Tensor(given(value, "tensor")?.to_proto()?))));
+    report(status, || op.set_checked(name, Some(Value::Tensor(given(value, "tensor")?.to_proto()?.into()))));
 }
 
 #[unsafe(no_mangle)]

@@ -311,7 +311,9 @@ pub extern "C" fn TF_SetAttrTensor(
     value: Option<&TF_Tensor>,
     status: Option<&mut TF_Status>,
 ) {
-    report(status, || given(value, "tensor")?.to_proto().map(|tensor| description.set(name, Value::Tensor(tensor))));
+    report(status, || {
+        given(value, "tensor")?.to_proto().map(|tensor| description.set(name, Value::Tensor(tensor.into())))
+    });
 }
 
 #[unsafe(no_mangle)]

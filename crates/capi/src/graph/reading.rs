@@ -40,7 +40,7 @@ impl TF_Operation {
 
     fn list(&self, name: Text, wanted: AttrKind) -> Result<&ListValue> {
         self.one(name, |value| match value {
-            Value::List(list) if describe(value).0.is_none_or(|kind| kind == wanted) => Some(list),
+            Value::List(list) if describe(value).0.is_none_or(|kind| kind == wanted) => Some(&**list),
             _ => None,
         })
     }
@@ -315,7 +315,8 @@ pub unsafe extern "C" fn TF_OperationGetAttrTensor(
     value: *mut *mut TF_Tensor,
     status: Option<&mut TF_Status>,
 ) {
-    let find = || operation.one(name, |value| if let Value::Tensor(own) = value { Some(from_ref(own)) } else { None });
+    let find =
+        || operation.one(name, |value| if let Value::Tensor(own) = value { Some(from_ref(&**own)) } else { None });
     // SAFETY: the caller gives room for one.
     unsafe { answer(value, 1, status, || tensors(find()?)) }
 }

@@ -47,12 +47,11 @@ pub struct AttrValue {
 pub mod attr_value {
     use super::{NameAttrList, TensorProto, TensorShapeProto};
 
-    // Boxing the large variants would cost an allocation per constant and the field types that prost users expect.
-    #[allow(clippy::large_enum_variant)]
+    // The large variants are boxed, since each node's map has room for eleven values however few it holds.
     #[derive(Clone, PartialEq, prost::Oneof)]
     pub enum Value {
         #[prost(message, tag = "1")]
-        List(ListValue),
+        List(Box<ListValue>),
         #[prost(bytes = "vec", tag = "2")]
         S(Vec<u8>),
         #[prost(int64, tag = "3")]
@@ -66,7 +65,7 @@ pub mod attr_value {
         #[prost(message, tag = "7")]
         Shape(TensorShapeProto),
         #[prost(message, tag = "8")]
-        Tensor(TensorProto),
+        Tensor(Box<TensorProto>),
         #[prost(string, tag = "9")]
         Placeholder(String),
         #[prost(message, tag = "10")]
