@@ -1,10 +1,8 @@
 """Settings and fixtures for every test that drives the built program."""
 
-import gc
 import os
 import shutil
 import signal
-import threading
 from functools import cache
 from pathlib import Path
 
@@ -62,15 +60,3 @@ def workload(tmp_path_factory):
         return Subject(tmp_path_factory.mktemp(name), workload.model(), {"x": x}, y)
 
     return subject
-
-
-@pytest.fixture
-def ctrl_c():
-    """A timer that sends Ctrl-C to this process soon after it is started."""
-    # Python drops an exception that is raised inside a finalizer, and TensorFlow's garbage has many of those.
-    gc.collect()
-    gc.disable()
-    timer = threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT])
-    yield timer
-    timer.cancel()
-    gc.enable()

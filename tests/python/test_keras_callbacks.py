@@ -104,17 +104,6 @@ def test_a_failed_step_leaves_the_steps_before_it():
     assert_same_outputs(ours(X).numpy(), theirs(X).numpy())
 
 
-def test_ctrl_c_leaves_a_model_that_can_go_on(ctrl_c):
-    model = small_model()
-    ringstep.fit(model, X[:1], Y[:1], verbose=0)
-    starter = callbacks.LambdaCallback(on_train_begin=lambda _: ctrl_c.start())
-    with pytest.raises(KeyboardInterrupt):
-        ringstep.fit(model, X.repeat(1000, 0), Y.repeat(1000), 1, 200, verbose=0, callbacks=[starter])
-    steps = int(model.optimizer.iterations)
-    model.fit(X, Y, 25, verbose=0)
-    assert model.optimizer.iterations == steps + 2
-
-
 MEMBER = """
 import json, os, sys, tensorflow as tf, ringstep
 from harness.fitting import X, Y, small_model

@@ -150,12 +150,3 @@ def test_tables_and_refusals():
         ringstep.function(lambda: next(batches))()
     with pytest.raises(NotImplementedError, match="PyFunc"):
         ringstep.function(lambda x: tf.numpy_function(np.sin, [x], tf.float32))(X)
-
-
-def test_ctrl_c_stops_an_endless_function(ctrl_c):
-    halve = ringstep.function(lambda x, least: tf.while_loop(lambda x: x >= least, lambda x: [x / 2], [x])[0])
-    assert float(halve(tf.constant(8.0), tf.constant(1.0))) == 0.5
-    ctrl_c.start()
-    with pytest.raises(KeyboardInterrupt):
-        halve(tf.constant(8.0), tf.constant(0.0))
-    assert float(halve(tf.constant(8.0), tf.constant(4.0))) == 2

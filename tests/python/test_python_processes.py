@@ -69,6 +69,34 @@ assert presses and spin([-1.0])["loss"] == -1
     script(INTERRUPTED + silent + code, loop, env=os.environ | {"RINGSTEP_SECRET": "s" * 32})
 
 
+def test_ctrl_c_stops_keras_and_leaves_a_model_that_can_go_on(script):
+    code = """
+import gc, keras, tensorflow as tf
+x = np.ones((50_000, 3), np.float32)
+model = keras.Sequential([keras.Input([3]), keras.layers.Dense(3)])
+model.compile("adam", "mse")
+ringstep.fit(model, x[:1], x[:1], verbose=0)
+halve = ringstep.function(lambda x, least: tf.while_loop(lambda x: x >= least, lambda x: [x / 2], [x])[0])
+assert float(halve(tf.constant(8.0), tf.constant(1.0))) == 0.5
+# Python drops an exception that is raised inside a finalizer, and TensorFlow's garbage has many of those.
+gc.disable()
+
+interrupted(lambda: halve(tf.constant(8.0), tf.constant(0.0)))
+assert float(halve(tf.constant(8.0), tf.constant(4.0))) == 2
+
+def press(epoch, logs):
+    if epoch == 1:
+        threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
+
+presser = keras.callbacks.LambdaCallback(on_epoch_begin=press)
+interrupted(lambda: ringstep.fit(model, x, x, 1, 10**6, verbose=0, callbacks=[presser]), presses=0)
+steps = int(model.optimizer.iterations)
+model.fit(x[:50], x[:50], 25, verbose=0)
+assert steps > len(x) and model.optimizer.iterations == steps + 2
+"""
+    script(INTERRUPTED + code)
+
+
 def test_ctrl_c_ends_training_at_a_checkpoint(script):
     code = """
 def fit(**callbacks):
