@@ -27,12 +27,12 @@ def fashion_mnist(split: str) -> Examples:
     return images.astype(np.float32) / 255, read("labels-idx1", 8).astype(np.int32)
 
 
-def synthetic_images(rows: int) -> Examples:
+def synthetic_images(rows: int, shape: tuple[int, ...] = IMAGE_SHAPE) -> Examples:
     """Noisy copies of one pattern for each class."""
     random = np.random.default_rng(0)
-    patterns = random.random((CLASSES, *IMAGE_SHAPE), np.float32)
+    patterns = random.random((CLASSES, *shape), np.float32)
     labels = random.integers(CLASSES, size=rows, dtype=np.int32)
-    return (patterns[labels] + random.random((rows, *IMAGE_SHAPE), np.float32)) / 2, labels
+    return (patterns[labels] + random.random((rows, *shape), np.float32)) / 2, labels
 
 
 def synthetic_ids(rows: int, length: int, vocabulary: int) -> Examples:

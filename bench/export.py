@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from bench.data import FASHION_MNIST, fashion_mnist, synthetic_images
-from bench.workloads import WORKLOADS
+from bench.workloads import OTHERS, WORKLOADS
 
 Signatures = dict[str, Any]
 
@@ -55,7 +55,7 @@ def save(folder: Path, variables: list[keras.Variable], signatures: Signatures) 
 
 
 def export_workload(name: str, folder: Path) -> None:
-    workload = WORKLOADS[name]
+    workload = (WORKLOADS | OTHERS)[name]
     model, adam = workload.model(), keras.optimizers.Adam()
     signatures = forward_signatures(model) | step_signatures(model, adam)
     save(folder / "model", model.variables + adam.variables, signatures)

@@ -74,12 +74,16 @@ def first(runtime: str, folder: Path) -> None:
 
 
 def cold(runtime: str, folder: Path) -> None:
-    start = time.perf_counter()
+    """A runtime that is a path is the `ringstep` program."""
     command = [sys.executable, "-m", "bench.time_inference", "first", runtime, str(folder)]
+    if os.sep in runtime:
+        command = [runtime, "run", str(folder / "model"), "--input", str(folder / "input-1.npz")]
+    start = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         if process.stdout is None or not process.stdout.readline():
             sys.exit(f"{runtime} gave no result")
         elapsed = time.perf_counter() - start
+        process.stdout.read()
         print(json.dumps([elapsed * 1e3, os.wait4(process.pid, 0)[2].ru_maxrss / 1e3]))
 
 

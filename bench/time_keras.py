@@ -8,7 +8,7 @@ from typing import Any
 import keras
 
 from bench.timing import argument_parser, load_examples, report_epoch
-from bench.workloads import WORKLOADS
+from bench.workloads import OTHERS, WORKLOADS
 
 
 def two_mirrored_devices() -> AbstractContextManager[Any]:
@@ -28,7 +28,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     with two_mirrored_devices() if arguments.mirrored else nullcontext():
-        model = WORKLOADS[arguments.workload].model()
+        model = (WORKLOADS | OTHERS)[arguments.workload].model()
         model.compile(
             keras.optimizers.Adam(),
             keras.losses.SparseCategoricalCrossentropy(from_logits=True),

@@ -7,6 +7,7 @@ from functools import partial
 import keras
 from keras import KerasTensor, layers
 
+from bench import other_models
 from bench.data import CLASSES, Examples, synthetic_ids, synthetic_images
 
 WORDS = 8_000
@@ -76,4 +77,12 @@ WORKLOADS = {
     "lstm": Workload(lstm, synthetic_images, 128, 40),
     "transformer": Workload(transformer, partial(synthetic_ids, length=64, vocabulary=WORDS), 32, 20),
     "recommender": Workload(recommender, partial(synthetic_ids, length=8, vocabulary=PRODUCTS), 512, 60),
+}
+OTHERS = {
+    "bert": Workload(other_models.bert, partial(synthetic_ids, length=48, vocabulary=other_models.BERT_WORDS), 5, 2),
+    "conv1d": Workload(other_models.conv1d, partial(synthetic_images, shape=(1001, 3)), 33, 10),
+    "separable": Workload(other_models.separable, partial(synthetic_images, shape=(61, 61, 3)), 27, 10),
+    "unet": Workload(other_models.unet, partial(synthetic_images, shape=(52, 44, 3)), 19, 10),
+    "gru": Workload(other_models.gru, partial(synthetic_ids, length=43, vocabulary=5003), 45, 10),
+    "tabular": Workload(other_models.tabular, partial(synthetic_images, shape=(301,)), 251, 40),
 }

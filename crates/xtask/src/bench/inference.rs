@@ -86,11 +86,13 @@ pub fn run(project: &Project, options: &Options) -> Result<()> {
     }
 
     if let Some(folder) = folders.iter().find(|folder| folder.ends_with(COLD_MODEL)).map(std::slice::from_ref) {
-        let starts = alternate_many(&RUNTIMES, options.rounds, |runtime| {
+        let program = project.program().display().to_string();
+        let starts = alternate_many(&[&RUNTIMES[..], &[&program]].concat(), options.rounds, |runtime| {
             script.run("cold", runtime, folder)?.pop().context("no time was printed")
         })?;
         let titles = ["ms to the first result", "peak MB"].map(String::from).into();
         println!("\n{}\n", compared(COLD_MODEL, titles, &starts));
+        println!("`ringstep run` takes {:.1} ms and {:.1} MB", starts[3][0], starts[3][1]);
         let planning: Vec<f64> = script.run("new-shape", RUNTIMES[0], folder)?;
         println!("A new input shape costs {planning:.1?} ms");
     }

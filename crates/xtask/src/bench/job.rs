@@ -29,11 +29,11 @@ const CONTESTANTS: [&str; 2] = ["ringstep, TCP", "PyTorch DDP, Gloo"];
 
 pub fn run(project: &Project, options: &Options) -> Result<()> {
     let (program, python) = (project.program(), Environment::Torch.python(project)?);
-    let (count, scratch) = (options.processes.to_string(), tempfile::tempdir_in(&project.target)?);
+    let count = options.processes.to_string();
     let mut columns = vec![["ms a step", CONTESTANTS[0], CONTESTANTS[1], "Ratio"].map(String::from).to_vec()];
     let mut ratios = Vec::new();
     for name in &options.workloads {
-        let workload = Workload::export(project, name, scratch.path())?;
+        let workload = Workload::export(project, name)?;
         let times = alternate(&CONTESTANTS, options.rounds, |&contestant| {
             let command = if contestant == CONTESTANTS[0] {
                 let launch = cmd!(project.shell, "{program} launch -n {count} --");

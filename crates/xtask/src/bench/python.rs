@@ -28,7 +28,6 @@ pub struct Options {
 
 pub fn run(project: &Project, options: &Options) -> Result<()> {
     let (shell, python) = (&project.shell, Environment::TensorFlow.python(project)?);
-    let scratch = tempfile::tempdir_in(&project.target)?;
     let installed = dist::package(project)?;
     let script = || cmd!(shell, "{python} -m bench.time_python").env("PYTHONPATH", &installed);
     let time = |arguments: &[&str]| json_lines(script().args(arguments))?.pop().context("no time was printed");
@@ -46,7 +45,7 @@ pub fn run(project: &Project, options: &Options) -> Result<()> {
 
     let mut columns = vec![["ms a step", "Model.fit", "ringstep train", "ratio"].map(String::from).into()];
     for name in &options.workloads {
-        let workload = Workload::export(project, name, scratch.path())?;
+        let workload = Workload::export(project, name)?;
         let times = alternate(&["Model.fit", "ringstep train"], options.rounds, |&side| {
             let command = if side == "Model.fit" { script() } else { shell.cmd(project.program()) };
             workload.best_step(side, workload.train(command, Mode::Label, "trained"))

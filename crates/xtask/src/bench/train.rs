@@ -2,14 +2,15 @@
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use xshell::{Cmd, cmd};
 
-use super::measure::{alternate, json_lines_together, median};
+use super::measure::{alternate, json_lines, json_lines_together, median};
 use super::report::table;
-use super::workload::{Mode, WORKLOADS, Workload};
+use super::workload::{Mode, OTHERS, WORKLOADS, Workload};
 use crate::project::Project;
 use crate::python::Environment;
 
@@ -17,11 +18,17 @@ const SCALING_WORKLOAD: &str = "cnn";
 #[derive(Args)]
 #[group(skip)]
 pub struct Options {
-    #[arg(value_name = "WORKLOAD", value_parser = WORKLOADS, default_values = WORKLOADS)]
+    #[arg(value_name = "WORKLOAD", value_parser = [WORKLOADS, OTHERS].concat(), default_values = WORKLOADS)]
     workloads: Vec<String>,
     /// The peers to time, with commas between them; none if left empty
     #[arg(long, value_enum, value_delimiter = ',', num_args = 0..=1, default_values_t = Peer::value_variants().to_vec())]
     peers: Vec<Peer>,
+    /// How ringstep is told what to train
+    #[arg(long, value_enum, value_delimiter = ',', default_values_t = Mode::ALL)]
+    modes: Vec<Mode>,
+    /// Compare the peak memory of one run with the first peer's, and not the times
+    #[arg(long)]
+    memory: bool,
     /// How many turns each contestant gets
     #[arg(long, default_value = "3")]
     rounds: NonZeroUsize,
@@ -121,7 +128,7 @@ impl<'a> Workload<'a> {
                 Contestant::Peer { .. } => Some(time?),
             });
         }
-        let (ours, peers) = times.split_at(Mode::ALL.len());
+        let (ours, peers) = times.split_at(contestants.partition_point(|one| matches!(one, Contestant::Ringstep(_))));
         let fastest_peer = peers.iter().flatten().copied().reduce(f64::min);
         let ratios = ours.iter().map(|&time| Some(fastest_peer? / time?));
 
@@ -143,18 +150,48 @@ impl<'a> Workload<'a> {
     }
 }
 
+/// The peer's figure leaves out what its imports take. Ours is the whole process's.
+fn compare_memory(workloads: &[Workload], options: &Options) -> Result<()> {
+    let (project, peer) = (workloads[0].project, *options.peers.first().context("--memory needs a peer")?);
+    let python = peer.environment().python(project)?;
+    let peak = |command: Cmd| -> Result<f64> {
+        let inner = Command::from(command);
+        let outer =
+            cmd!(project.shell, "{python} -m bench.peak_memory").arg(inner.get_program()).args(inner.get_args());
+        json_lines(outer.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?)))))?
+            .pop()
+            .context("no figure")
+    };
+    let at_start = peak(workloads[0].peer(peer, &python).arg("--help"))?;
+    let mut columns = vec![["peak MB", "ringstep", peer.name(), "ratio"].map(String::from).into()];
+    for workload in workloads {
+        let ours = peak(workload.ringstep(options.modes[0], "trained"))?;
+        let theirs = peak(workload.peer(peer, &python))? - at_start;
+        columns.push(vec![
+            workload.name.into(),
+            format!("{ours:.0}"),
+            format!("{theirs:.0}"),
+            format!("{:.2}x", theirs / ours),
+        ]);
+    }
+    println!("{}", table(&columns));
+    Ok(())
+}
+
 pub fn run(project: &Project, options: &Options) -> Result<()> {
-    let mut contestants = Vec::from(Mode::ALL.map(Contestant::Ringstep));
+    let mut contestants = Vec::from_iter(options.modes.iter().copied().map(Contestant::Ringstep));
     for &peer in &options.peers {
         contestants.push(Contestant::Peer { peer, python: peer.environment().python(project)? });
     }
-    let scratch = tempfile::tempdir_in(&project.target)?;
     let workloads: Vec<_> =
-        options.workloads.iter().map(|name| Workload::export(project, name, scratch.path())).collect::<Result<_>>()?;
+        options.workloads.iter().map(|name| Workload::export(project, name)).collect::<Result<_>>()?;
 
+    if options.memory {
+        return compare_memory(&workloads, options);
+    }
     let mut names = vec!["ms a step".to_owned(), "data".to_owned()];
     names.extend(contestants.iter().map(Contestant::name));
-    names.extend(Mode::ALL.map(|mode| format!("fastest peer / {}", mode.name())));
+    names.extend(options.modes.iter().map(|mode| format!("fastest peer / {}", mode.name())));
     let mut columns = vec![names];
     for workload in &workloads {
         columns.push(workload.race(&contestants, options.rounds)?);

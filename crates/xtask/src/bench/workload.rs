@@ -1,8 +1,9 @@
 //! A workload's exported model and data, and the time of a step on them.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use clap::ValueEnum;
 use serde::Deserialize;
 use xshell::{Cmd, cmd};
 
@@ -11,11 +12,13 @@ use crate::project::Project;
 use crate::python::Environment;
 
 pub const WORKLOADS: [&str; 6] = ["mlp", "cnn", "resnet", "lstm", "transformer", "recommender"];
+/// Models with odd sizes. PyTorch has no twins of them.
+pub const OTHERS: [&str; 6] = ["bert", "conv1d", "separable", "unet", "gru", "tabular"];
 /// The first epoch warms up, and is not counted.
 const EPOCHS: &str = "4";
 
 /// How ringstep is told what to train.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, ValueEnum)]
 pub enum Mode {
     Label,
     Step,
@@ -57,10 +60,13 @@ pub struct Workload<'a> {
 }
 
 impl<'a> Workload<'a> {
-    pub fn export(project: &'a Project, name: &'a str, parent: &Path) -> Result<Self> {
-        let python = Environment::TensorFlow.python(project)?;
-        cmd!(project.shell, "{python} -m bench.export {parent} {name}").env("KERAS_BACKEND", "tensorflow").run()?;
-        let folder = parent.join(name);
+    /// An export is kept in `target/workloads/`.
+    pub fn export(project: &'a Project, name: &'a str) -> Result<Self> {
+        let parent = project.target.join("workloads");
+        let (python, folder) = (Environment::TensorFlow.python(project)?, parent.join(name));
+        if !folder.join("workload.json").exists() {
+            cmd!(project.shell, "{python} -m bench.export {parent} {name}").env("KERAS_BACKEND", "tensorflow").run()?;
+        }
         let description = serde_json::from_str(&project.shell.read_file(folder.join("workload.json"))?)?;
         Ok(Self { project, name, folder, description })
     }
