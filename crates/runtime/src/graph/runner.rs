@@ -87,8 +87,7 @@ impl Runner {
     pub fn rows_read(&self, scope: &Scope, inputs: &[Tensor]) -> Result<Vec<Range<usize>>> {
         let (mut frame, end) = (Frame::default(), self.program.instructions().len());
         self.bind(inputs.iter(), &mut frame)?;
-        let admits = |entry: &&Arc<Entry>| entry.region.admits(&frame.slots);
-        let known = self.plans.read().get(&0).and_then(|entries| entries.iter().rfind(admits)).cloned();
+        let known = self.known_plan(0, &frame, &[]);
         // A failure may be due to the stand-in values. If it is not, the first call reports it.
         let entry = known.or_else(|| self.runs_in_order(scope).then(|| self.compile(scope, 0..end, &frame).ok())?);
         let is_final = |entry: &Arc<Entry>| entry.region.end == end && entry.region.ignores_values();
@@ -160,10 +159,7 @@ impl Runner {
         scope.check_cancellation()?;
         let (start, budget, mut rejected) = (positions.start, &scope.context.0.budget, Vec::new());
         loop {
-            let suits = |entry: &&Arc<Entry>| {
-                entry.region.admits(&frame.slots) && !rejected.iter().any(|other| Arc::ptr_eq(entry, other))
-            };
-            let known = self.plans.read().get(&start).and_then(|entries| entries.iter().rfind(suits)).cloned();
+            let known = self.known_plan(start, frame, &rejected);
             let (is_fresh, entry) =
                 (known.is_none(), known.map_or_else(|| self.compile(scope, positions.clone(), frame), Ok)?);
             let Some(compiled) = &entry.region.compiled else {
@@ -176,6 +172,13 @@ impl Runner {
                 Ok(false) | Err(_) => rejected.push(entry),
             }
         }
+    }
+
+    fn known_plan(&self, start: usize, frame: &Frame, rejected: &[Arc<Entry>]) -> Option<Arc<Entry>> {
+        let suits = |entry: &&Arc<Entry>| {
+            entry.region.admits(&frame.slots) && !rejected.iter().any(|other| Arc::ptr_eq(entry, other))
+        };
+        self.plans.read().get(&start)?.iter().rfind(suits).cloned()
     }
 
     fn compile(&self, scope: &Scope, positions: Range<usize>, frame: &Frame) -> Result<Arc<Entry>> {
