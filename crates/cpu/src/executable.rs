@@ -85,7 +85,8 @@ impl Executable {
     /// [Compiles](Self::compile) for runs between which some parameters seldom change: those that `steady` marks.
     pub fn compile_steady(replicas: &[Graph], steady: &[bool], settings: Settings) -> Result<Self> {
         let Graph { params, outputs, .. } = &replicas[0];
-        let schedules: Vec<_> = replicas.iter().map(|graph| Schedule::new(graph, &Capabilities)).collect();
+        let threads = (settings.threads / replicas.len()).max(1);
+        let schedules: Vec<_> = replicas.iter().map(|graph| Schedule::new(graph, &Capabilities { threads })).collect();
         let mut overwritten = vec![false; params.len()];
         outputs.iter().filter_map(|output| output.overwrites).for_each(|param| overwritten[param] = true);
         let steady_param = |param: usize| (steady[param] && !overwritten[param]).then(|| View::of_param(param));
@@ -98,7 +99,7 @@ impl Executable {
             steady_params,
             weights,
         };
-        let threads = (settings.threads / replicas.len()).max(1);
+
         let plans = (0..replicas.len())
             .map(|replica| Plan::new(&locator(replica), settings, threads))
             .collect::<Result<_>>()?;

@@ -16,7 +16,10 @@ use crate::tail;
 use crate::view::{Bases, Locator, Pointer, View};
 
 /// What this back end can do, for the scheduler.
-pub(crate) struct Capabilities;
+pub(crate) struct Capabilities {
+    /// The threads of one replica.
+    pub threads: usize,
+}
 
 impl Backend for Capabilities {
     fn fuses(&self, node: &Node, operand: DType) -> bool {
@@ -33,6 +36,10 @@ impl Backend for Capabilities {
             prim => matches!(prim, Prim::Dot | Prim::Conv(_)),
         };
         has_kernel && node.ty.dtype == DType::F32 && operands.iter().all(|ty| ty.count() > 0)
+    }
+
+    fn shares_kernels(&self) -> bool {
+        self.threads > 1
     }
 }
 

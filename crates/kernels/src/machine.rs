@@ -118,6 +118,22 @@ pub fn opaque<T>(mut pointer: *const T) -> *const T {
     pointer
 }
 
+/// Asks for the cache line at an address, which need not be valid.
+#[inline(always)]
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), allow(unused_variables))]
+pub fn prefetch(address: *const f32) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch changes nothing, and never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: as above.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
+}
+
 /// Covers `len >= lanes` floats with vectors, the last of which may overlap the one before. Yields each one's offset,
 /// and how many of its lanes are repeats.
 #[inline(always)]

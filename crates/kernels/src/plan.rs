@@ -13,7 +13,7 @@ use crate::tail::BoundTail;
 use crate::{Epilogue, Extras, Kernel, Packing};
 
 /// Floats in a piece for the epilogue: half of L1, and enough to hide the cost of the call.
-const PIECE: usize = 4096;
+pub const PIECE: usize = 4096;
 
 /// An algorithm, laid out for one shape as parts that can run at the same time.
 pub trait Plan: Send + Sync + Debug {

@@ -17,7 +17,8 @@ use crate::split::{even_size, volume, whole_lines};
 const AXES: usize = 4;
 const WIDTH: usize = AXES - 1;
 /// Pixels handed to a routine at once: a multiple of the usual tile heights.
-const PIXELS: usize = 96;
+const PIXELS: usize = 5 * TILE_ROWS;
+const TILE_ROWS: usize = 24;
 /// A block visits every phase, which should then have a few pixels in it.
 const MIN_PHASE_PIXELS: usize = 12;
 
@@ -172,12 +173,13 @@ impl Stencil {
             let own = (0..AXES).map(|axis| block[axis] * axes[axis].step);
             overhangs && block[0] == 1 && volume(staged_box(block)) > 2 * volume(own)
         };
-        let most = (geometry.len(target, 1) / threads).max(1);
+        let (share, line) = (geometry.len(target, 1).div_ceil(threads), axes[WIDTH].target);
+        let most = if share > line { share.next_multiple_of(line) } else { share };
         let mut pixels = block_pixels.max(MIN_PHASE_PIXELS * volume(axes.iter().map(|axis| axis.phases.len())));
-        while pixels < most && is_mostly_border(block_shape(&axes, pixels)) {
+        while pixels < most && is_mostly_border(block_shape(&axes, pixels, 1)) {
             pixels *= 2;
         }
-        let block = block_shape(&axes, pixels.min(most));
+        let block = block_shape(&axes, pixels.min(most), threads);
         let extents = if overhangs { staged_box(block) } else { from_fn(|axis| axes[axis].source) };
         let strides = row_major(extents, channels[0]);
         let staged_len = if overhangs { whole_lines(extents[0] * strides[0]) } else { 0 };
@@ -293,13 +295,15 @@ impl Stencil {
             let start = [(first - range.start / period) * steps[0], (first * period + residue) * target_strides[axis]];
             Walk { count: end - first, start, steps }
         });
+        let at_once = even_size(walks.iter().map(|walk| walk.count).product::<usize>().max(1), PIXELS)
+            .next_multiple_of(TILE_ROWS);
         let (mut sources, mut targets, mut len) = ([0; PIXELS], [0; PIXELS], 0);
         for image in walks[0].from([0, 0]) {
             for plane in walks[1].from(image) {
                 for line in walks[2].from(plane) {
                     let mut done = 0;
                     while done < walks[WIDTH].count {
-                        let count = (walks[WIDTH].count - done).min(PIXELS - len);
+                        let count = (walks[WIDTH].count - done).min(at_once - len);
                         for (side, list) in [&mut sources, &mut targets].into_iter().enumerate() {
                             let step = walks[WIDTH].steps[side];
                             let first = line[side] + walks[WIDTH].start[side] + done * step;
@@ -309,8 +313,8 @@ impl Stencil {
                                 .for_each(|(offset, pixel)| *offset = first + pixel * step);
                         }
                         (done, len) = (done + count, len + count);
-                        if len == PIXELS {
-                            visit(Pixels { sources: &sources, targets: &targets });
+                        if len == at_once {
+                            visit(Pixels { sources: &sources[..len], targets: &targets[..len] });
                             len = 0;
                         }
                     }
@@ -337,12 +341,17 @@ impl Walk {
     }
 }
 
-/// The largest contiguous box of at most `pixels` target pixels, evened out along the axis that it cuts.
-fn block_shape(axes: &[Axis; AXES], mut pixels: usize) -> [usize; AXES] {
+/// A contiguous box of at most `pixels` target pixels. It is evened out along the axis that it cuts, and if it can be,
+/// so that each of `threads` gets as many boxes.
+fn block_shape(axes: &[Axis; AXES], mut pixels: usize, threads: usize) -> [usize; AXES] {
     let mut block = [1; AXES];
     for axis in (0..AXES).rev() {
-        block[axis] = even_size(axes[axis].target, pixels);
-        pixels /= axes[axis].target;
+        let (len, outer) = (axes[axis].target, volume(axes[..axis].iter().map(|axis| axis.target)));
+        let fewest = len.div_ceil(pixels.max(1));
+        let counts = fewest..if fewest > 1 { len.min(fewest + threads) + 1 } else { fewest };
+        let is_fair = |size: &usize| (outer * len.div_ceil(*size)).is_multiple_of(threads);
+        block[axis] = counts.map(|count| len.div_ceil(count)).find(is_fair).unwrap_or(len.div_ceil(fewest));
+        pixels /= len;
     }
     block
 }

@@ -55,6 +55,12 @@ impl BoundTail {
         BoundTail { steps, output: self.output }
     }
 
+    /// The element of the residual that goes with this place in the output.
+    #[inline(always)]
+    pub fn residual_at(&self, out: *const f32) -> Option<*const f32> {
+        self.steps.residual.map(|residual| residual.wrapping_byte_add(out.addr().wrapping_sub(self.output.addr())))
+    }
+
     /// Finishes `sums[row][vector]`, which begins at `column + offsets[vector]` and belongs at
     /// `out + rows[row] + offsets[vector]`.
     ///
@@ -97,8 +103,7 @@ impl BoundTail {
                 (None, Some(shift)) => each!(shift = shift => |sum, _, _| sum + shift),
                 (None, None) => {}
             }
-            if let Some(residual) = steps.residual {
-                let residual = residual.offset(out.offset_from(self.output));
+            if let Some(residual) = self.residual_at(out) {
                 each!(=> |sum, row, offset| sum + machine.load(residual.add(row + offset)));
             }
         }

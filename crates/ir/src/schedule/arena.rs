@@ -2,12 +2,41 @@
 
 use std::collections::BTreeMap;
 
-use super::{Access, Memory, Op, Schedule, Step};
+use super::{Access, Buffer, Memory, Op, Schedule, Step};
 
 const CACHE_LINE: usize = 64;
 const PAGE: usize = 4096;
 
-pub(super) fn assign(schedule: &mut Schedule) {
+/// The most bytes that an arena may grow to by keeping sizes apart. Beyond that it leaves the caches anyway.
+const MOST_APART: usize = 32 << 20;
+
+/// A buffer begins or ends its life.
+enum Event {
+    Born(usize),
+    Dead(usize),
+}
+
+/// If threads share each kernel, a place is used again only for a buffer of the same size. Kernels cut those alike, so
+/// a thread mostly writes lines that are in its own cache, and not ones that it must take from another's.
+pub(super) fn assign(schedule: &mut Schedule, is_shared: bool) {
+    let events = lifetimes(schedule);
+    let mut place = |keeps_sizes_apart| {
+        let mut free = FreeList { keeps_sizes_apart, ..FreeList::default() };
+        for event @ &(Event::Born(id) | Event::Dead(id)) in &events {
+            let Buffer { memory: Memory::Arena(offset), bytes } = &mut schedule.buffers[id] else { continue };
+            match event {
+                Event::Born(_) => *offset = free.take(footprint(*bytes)),
+                Event::Dead(_) => free.give_back(*offset, footprint(*bytes)),
+            }
+        }
+        free.end
+    };
+    let apart = is_shared.then(|| place(true)).filter(|&bytes| bytes <= MOST_APART);
+    schedule.arena_bytes = apart.unwrap_or_else(|| place(false));
+}
+
+/// Lets results take over dying operands, and lists the lives of the buffers that remain.
+fn lifetimes(schedule: &mut Schedule) -> Vec<Event> {
     let mut last_use = vec![0; schedule.buffers.len()];
     for (index, step) in schedule.steps.iter_mut().enumerate() {
         step.for_each_access(|access| last_use[access.buffer] = index);
@@ -15,7 +44,7 @@ pub(super) fn assign(schedule: &mut Schedule) {
     // A peer may still be reading a shared buffer at any later time.
     schedule.shared.iter().for_each(|&buffer| last_use[buffer] = usize::MAX);
 
-    let mut free = FreeList::default();
+    let mut events = Vec::new();
     let mut heirs: Vec<usize> = (0..schedule.buffers.len()).collect();
     let mut placed = vec![false; schedule.buffers.len()];
     for index in 0..schedule.steps.len() {
@@ -30,20 +59,12 @@ pub(super) fn assign(schedule: &mut Schedule) {
         });
         touched.sort_unstable();
         touched.dedup();
-        for &id in &touched {
-            let buffer = &mut schedule.buffers[id];
-            if let (Memory::Arena(offset), false) = (&mut buffer.memory, std::mem::replace(&mut placed[id], true)) {
-                *offset = free.take(footprint(buffer.bytes));
-            }
-        }
-        for buffer in touched.into_iter().filter(|&id| last_use[id] == index).map(|id| &schedule.buffers[id]) {
-            if let Memory::Arena(offset) = buffer.memory {
-                free.give_back(offset, footprint(buffer.bytes));
-            }
-        }
+        events
+            .extend(touched.iter().filter(|&&id| !std::mem::replace(&mut placed[id], true)).map(|&id| Event::Born(id)));
+        events.extend(touched.into_iter().filter(|&id| last_use[id] == index).map(Event::Dead));
     }
     schedule.shared.iter_mut().for_each(|buffer| *buffer = heirs[*buffer]);
-    schedule.arena_bytes = free.end;
+    events
 }
 
 /// Buffers of whole pages are staggered: streams that are a multiple of a page apart compete for the same cache sets.
@@ -89,15 +110,18 @@ fn takeovers(schedule: &Schedule, index: usize, last_use: &[usize]) -> Vec<(usiz
 /// The gaps in an arena that grows when none fits.
 #[derive(Default)]
 struct FreeList {
-    /// Sizes by offset. No two gaps touch.
+    /// Sizes by offset. No two gaps touch, unless sizes are kept apart.
     gaps: BTreeMap<usize, usize>,
+    keeps_sizes_apart: bool,
     end: usize,
 }
 
 impl FreeList {
     fn take(&mut self, size: usize) -> usize {
-        let tightest = self.gaps.iter().filter(|(_, gap)| **gap >= size).min_by_key(|(_, gap)| **gap);
-        let at_end = self.gaps.last_key_value().filter(|(offset, gap)| *offset + *gap == self.end);
+        let fits = |gap: usize| gap == size || (gap > size && !self.keeps_sizes_apart);
+        let tightest = self.gaps.iter().filter(|(_, gap)| fits(**gap)).min_by_key(|(_, gap)| **gap);
+        let at_end =
+            self.gaps.last_key_value().filter(|(offset, gap)| *offset + *gap == self.end && !self.keeps_sizes_apart);
         let (offset, gap) = tightest.or(at_end).map_or((self.end, 0), |(&offset, &gap)| (offset, gap));
         self.gaps.remove(&offset);
         if gap > size {
@@ -108,6 +132,10 @@ impl FreeList {
     }
 
     fn give_back(&mut self, offset: usize, size: usize) {
+        if self.keeps_sizes_apart {
+            self.gaps.insert(offset, size);
+            return;
+        }
         let size = size + self.gaps.remove(&(offset + size)).unwrap_or(0);
         match self.gaps.range_mut(..offset).next_back() {
             Some((&before, gap)) if before + *gap == offset => *gap += size,

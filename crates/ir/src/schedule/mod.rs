@@ -24,6 +24,8 @@ pub trait Backend {
     fn is_general(&self, node: &Node, operand: DType) -> bool;
     /// Whether this primitive has a kernel that takes an epilogue and, if it is a `Dot`, strided operands.
     fn is_tuned(&self, node: &Node, operands: &[&Type]) -> bool;
+    /// Whether several threads share each kernel.
+    fn shares_kernels(&self) -> bool;
 }
 
 /// Where a buffer is.
@@ -149,7 +151,7 @@ impl Schedule {
     /// Fuses a finished graph and plans its memory.
     pub fn new(graph: &Graph, backend: &dyn Backend) -> Self {
         let mut schedule = fuse::Fuser::run(graph, backend);
-        arena::assign(&mut schedule);
+        arena::assign(&mut schedule, backend.shares_kernels());
         schedule
     }
 }

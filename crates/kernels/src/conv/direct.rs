@@ -9,7 +9,7 @@ use crate::plan::{Call, Part, Plan, Schedule};
 use crate::product::{Left, Product, Right, Rows, Tile};
 use crate::split::{L2_FLOATS, chunks, even_size, share, useful_threads, whole_lines};
 use crate::stencil::{Phase, Stencil};
-use crate::{ConvPass, ConvSpec, Isa, Packing};
+use crate::{ConvSpec, Isa};
 
 /// Floats of source and target in a block, which share L2 with the packed filter.
 const BLOCK_FLOATS: usize = 24 << 10;
@@ -99,17 +99,6 @@ impl Plan for Direct {
         }
     }
 
-    fn packing(&self) -> Option<Packing> {
-        let ConvSpec { pass, groups, out_channels, filter_is_steady, .. } = self.spec;
-        let packing = Packing {
-            strides: [out_channels, 1],
-            rows: self.panel_rows(),
-            columns: out_channels,
-            width: self.tile.columns,
-        };
-        (filter_is_steady && pass == ConvPass::Forward && groups == 1).then_some(packing)
-    }
-
     fn tail_width(&self) -> Option<usize> {
         (self.tile.columns != Tile::DOTS.columns).then_some(self.width * self.spec.groups)
     }
@@ -117,15 +106,12 @@ impl Plan for Direct {
     unsafe fn run_part(&self, call: &Call, part: &mut Part) {
         let Direct { isa, tile, ref stencil, depth, width, grid, .. } = *self;
         let packed = part.scratch;
+        let filter = Right::packed(packed, self.panel_rows(), tile);
 
         let channels = width * self.spec.groups;
         for panels in chunks(share(self.panels, grid[1], part.index % grid[1]), self.block_panels) {
-            let filter = self.packing().zip(call.packed).map(|(packing, copy)| packing.right(copy, 0, panels.start));
-            let filter = filter.unwrap_or_else(|| {
-                // SAFETY: this part's scratch holds `block_panels` panels.
-                unsafe { self.pack_filter(call.operands[1], panels.clone(), packed) };
-                Right::packed(packed, self.panel_rows(), tile)
-            });
+            // SAFETY: this part's scratch holds `block_panels` panels.
+            unsafe { self.pack_filter(call.operands[1], panels.clone(), packed) };
             for block in share(stencil.blocks(), grid[0], part.index / grid[1]).map(|block| stencil.block(block)) {
                 // SAFETY: the staging buffer follows them.
                 let source = unsafe { stencil.source(&block, call.operands[0], packed.add(self.packed_len()), 0.0) };
@@ -160,7 +146,7 @@ impl Plan for Direct {
 }
 
 /// Joins taps that lie side by side into runs of one length.
-fn merge_runs(phase: &Phase, depth: usize) -> (Vec<usize>, usize) {
+pub fn merge_runs(phase: &Phase, depth: usize) -> (Vec<usize>, usize) {
     let adjacent = |taps: &[usize]| taps.windows(2).all(|pair| pair[1] == pair[0] + depth);
     let offsets = &phase.offsets;
     let first_run = offsets.windows(2).take_while(|pair| adjacent(pair)).count() + 1;

@@ -1,9 +1,11 @@
 //! Convolutions: choosing an algorithm by shape.
 
+mod depthwise;
 mod depthwise_filter_grad;
 mod direct;
 mod filter_grad;
-mod winograd;
+mod streamed;
+pub mod winograd;
 
 use crate::channelwise::{Channelwise, Combine};
 use crate::plan::{Plan, checked};
@@ -29,13 +31,19 @@ pub fn conv(spec: &ConvSpec, isa: Isa, threads: usize) -> Box<dyn Kernel> {
 }
 
 fn plan(spec: &ConvSpec, isa: Isa, threads: usize) -> Box<dyn Plan> {
-    if let Some(product) = spec.as_matmul() {
-        return matmul::plan(&product, isa, threads);
-    }
     if let Some(winograd) = winograd::plan(spec, isa, threads) {
         return winograd;
     }
+    if spec.is_streamed() && spec.out_channels >= isa.lanes() {
+        return Box::new(streamed::Streamed::new(spec, isa, threads));
+    }
+    if let Some(product) = spec.as_matmul() {
+        return matmul::plan(&product, isa, threads);
+    }
     let is_depthwise = (spec.groups, spec.groups) == (spec.in_channels, spec.out_channels);
+    if is_depthwise && let Some(depthwise) = depthwise::Depthwise::new(spec, isa, threads) {
+        return Box::new(depthwise);
+    }
     match (spec.pass, is_depthwise) {
         (ConvPass::FilterGrad, true) => Box::new(depthwise_filter_grad::DepthwiseFilterGrad::new(spec, isa, threads)),
         (ConvPass::FilterGrad, false) => Box::new(filter_grad::FilterGrad::new(spec, isa, threads)),
@@ -64,9 +72,19 @@ impl ConvSpec {
         }
     }
 
+    /// The spatial sizes of the same two.
+    fn sizes(&self) -> [[usize; 3]; 2] {
+        if self.target() == Target::Output { [self.input, self.output] } else { [self.output, self.input] }
+    }
+
     /// The strides, within one tap and group of the filter, of the first operand's and the target's channels.
     fn filter_strides(&self) -> [usize; 2] {
         if self.target() == Target::Output { [self.out_channels, 1] } else { [1, self.out_channels] }
+    }
+
+    /// Whether most runs read a packed filter where it is kept.
+    fn is_streamed(&self) -> bool {
+        self.filter_is_steady && self.pass == ConvPass::Forward && self.groups == 1
     }
 
     fn filter_len(&self) -> usize {

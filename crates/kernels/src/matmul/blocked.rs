@@ -155,6 +155,7 @@ impl Plan for Blocked {
             rows: k,
             columns: n,
             width: self.tile.columns,
+            is_transformed: false,
         })
     }
 

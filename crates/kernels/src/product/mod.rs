@@ -103,17 +103,20 @@ pub struct Right {
     pub data: *const f32,
     pub step: usize,
     pub panel: usize,
+    /// How many floats further on the next product's packed panels are, or 0. They are fetched evenly, a little at each
+    /// step, which hides the time of a filter that comes from memory even behind a few rows.
+    pub next: isize,
 }
 
 impl Right {
     /// A row-major matrix, read where it lies.
     pub fn matrix(data: *const f32, row_stride: usize, tile: Tile) -> Self {
-        Right { data, step: row_stride, panel: tile.columns }
+        Right { data, step: row_stride, panel: tile.columns, next: 0 }
     }
 
     /// Contiguous panels of `depth` rows each.
     pub fn packed(data: *const f32, depth: usize, tile: Tile) -> Self {
-        Right { data, step: tile.columns, panel: depth * tile.columns }
+        Right { data, step: tile.columns, panel: depth * tile.columns, next: 0 }
     }
 }
 

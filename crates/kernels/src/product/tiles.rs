@@ -19,15 +19,23 @@ impl<const ROWS: usize, const VECTORS: usize> Routine for Tiles<'_, ROWS, VECTOR
     #[inline(always)]
     unsafe fn run<M: Machine>(&self, machine: M) {
         let product = self.product;
+        // Each row fetches its share of the bytes of the next panels.
+        let share = |bytes: usize| if product.right.next == 0 { 0 } else { bytes.div_ceil(product.rows) };
+        let step_bytes = product.right.step * size_of::<f32>();
+        let (row_share, pace) =
+            (share(step_bytes * product.left.runs.len() * product.left.run_len), share(step_bytes * ROWS));
         let mut row = self.rows.start;
         while row < self.rows.end {
+            let stream = (product.right.next * size_of::<f32>() as isize + (row * row_share) as isize, pace);
             let left_rows = product.left.rows.offsets::<ROWS>(row);
             let out_rows = product.out_rows.offsets::<ROWS>(row);
             for panel in self.panels.clone() {
                 let column = panel * product.tile.columns;
                 // SAFETY: the rows and the panel lie inside the product.
                 unsafe {
-                    let sums = self.multiply(machine, &left_rows, product.right.data.add(panel * product.right.panel));
+                    self.fetch_for_tail(&out_rows, column);
+                    let sums =
+                        self.multiply(machine, &left_rows, product.right.data.add(panel * product.right.panel), stream);
                     self.store(machine, sums, &out_rows, column);
                 }
             }
@@ -38,14 +46,26 @@ impl<const ROWS: usize, const VECTORS: usize> Routine for Tiles<'_, ROWS, VECTOR
 
 #[allow(clippy::needless_range_loop, reason = "plain counted loops unroll reliably, and keep the tile in registers")]
 impl<const ROWS: usize, const VECTORS: usize> Tiles<'_, ROWS, VECTORS> {
+    /// Asks for the lines that a tail is about to read and write.
+    #[inline(always)]
+    fn fetch_for_tail(&self, rows: &[usize; ROWS], column: usize) {
+        let Some(tail) = self.product.tail else { return };
+        let out = self.product.out.wrapping_add(column).cast_const();
+        for start in [Some(out), tail.residual_at(out)].into_iter().flatten() {
+            rows.iter().for_each(|&row| crate::machine::prefetch(start.wrapping_add(row)));
+        }
+    }
+
     #[inline(always)]
     unsafe fn multiply<M: Machine>(
         &self,
         machine: M,
         rows: &[usize; ROWS],
         mut right: *const f32,
+        (distance, pace): (isize, usize),
     ) -> [[M::Vector; VECTORS]; ROWS] {
         let (left, right_step) = (&self.product.left, self.product.right.step);
+        let mut next = right.wrapping_byte_offset(distance);
         let mut sums = [[machine.splat(0.0); VECTORS]; ROWS];
         for &run in left.runs {
             let mut at = left.data.wrapping_add(run);
@@ -64,6 +84,8 @@ impl<const ROWS: usize, const VECTORS: usize> Tiles<'_, ROWS, VECTORS> {
                 }
                 at = opaque(at.wrapping_add(left.step));
                 right = right.wrapping_add(right_step);
+                crate::machine::prefetch(next);
+                next = opaque(next.wrapping_byte_add(pace));
             }
         }
         sums

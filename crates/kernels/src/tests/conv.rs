@@ -93,6 +93,20 @@ fn depthwise() {
 }
 
 #[test]
+fn usual_depthwise_windows() {
+    let mut random = Random::new(6);
+    for _ in 0..60 {
+        let (size, stride) = random.pick(&[(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)]);
+        let (channels, padding) = (random.size(&[4, 40, 90]), random.up_to(size + 2) - 1);
+        let sides = [(); 2].map(|()| random.size(&[9, 30]).max(size.saturating_sub(2 * padding)));
+        let mut spec = flat(random.up_to(3), sides, [channels; 2], [size, stride, padding]);
+        spec.output[2] += random.up_to(2) - 1;
+        check_passes(&mut random, ConvSpec { groups: channels, ..spec });
+    }
+    check_passes(&mut random, ConvSpec { groups: 9, ..flat(2, [60, 50], [9, 9], [3, 1, 1]) });
+}
+
+#[test]
 fn pointwise_and_filters_larger_than_the_cache() {
     let mut random = Random::new(5);
     for spec in [

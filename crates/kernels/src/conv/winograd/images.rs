@@ -1,23 +1,21 @@
 //! The passes that compute images: the forward pass, and the input's gradient.
 #![allow(unsafe_code)]
 
-use std::marker::PhantomData;
-use std::ops::Range;
-
 use super::Layout;
-use super::tiles::{Collect, Convert, Image, KeepBlank, POINTS, Planes, Spread};
-use super::transform::{Filter, Input, InputAdjoint, Output, OutputAdjoint, SIDE};
-use crate::ConvPass;
+use super::tiles::{Collect, Finish, Image, KeepBlank, POINTS, Planes, Spread};
+use super::transform::{Input, InputAdjoint, Output, OutputAdjoint, SIDE};
 use crate::conv::choose_grid;
-use crate::pack::Pack;
 use crate::plan::{Call, Carver, Part, Plan, Schedule};
 use crate::product::{Left, Product, Right, Rows, Tile};
 use crate::split::{L2_FLOATS, aligned_share, chunks, even_size, useful_threads};
+use crate::{ConvPass, Packing};
 
-/// Rows of a panel of the filter that are transformed at once, so that their nine taps stay in L1.
-const FILTER_ROWS: usize = 16;
+/// Floats of a kept filter that are used together, while as many are fetched.
+const STREAMED_FLOATS: usize = 8 << 10;
 /// Tiles whose planes share L2 with a filter that fits there.
 const SMALL_CHUNK: usize = 24;
+/// Tiles whose planes stay in L2 while a kept filter streams by.
+const STREAMED_CHUNK: usize = 18;
 /// Tiles that repay streaming a larger filter from L3.
 const LARGE_CHUNK: usize = 72;
 
@@ -25,10 +23,13 @@ const LARGE_CHUNK: usize = 72;
 pub struct Images {
     layout: Layout,
     tile: Tile,
+    filter: Packing,
     /// Tiles in a chunk.
     chunk: usize,
     /// Channels of the target whose filter is transformed at once.
     block_columns: usize,
+    /// The same where the filter is kept.
+    kept_columns: usize,
     /// Rows of tiles that a part takes together: a whole image's when the target's patches overlap.
     band: usize,
     /// Parts along the bands and the target's channels.
@@ -57,10 +58,19 @@ impl Images {
 
         let (tiles, panels) = (bands.div_ceil(grid[0]) * band * columns, panels.div_ceil(grid[1]));
         let chunk = if layout.filter_fits() { SMALL_CHUNK } else { LARGE_CHUNK }.min(tiles);
+        let chunk = if layout.spec.is_streamed() {
+            even_size(tiles, STREAMED_CHUNK).next_multiple_of(tile.rows).min(tiles)
+        } else {
+            chunk
+        };
         // With one chunk, each part of the filter is used once, and need not be kept.
         let block_panels =
             if chunk == tiles { even_size(panels, L2_FLOATS / (POINTS * depth * tile.columns)) } else { panels };
-        Images { layout, tile, chunk, block_columns: block_panels * tile.columns, band, grid }
+        let kept_panels = if layout.spec.is_streamed() { panels } else { block_panels };
+        let [block_columns, kept_columns] = [block_panels, kept_panels].map(|panels| panels * tile.columns);
+        let strides = layout.spec.filter_strides();
+        let filter = Packing { strides, rows: depth, columns: width, width: tile.columns, is_transformed: true };
+        Images { layout, tile, filter, chunk, block_columns, kept_columns, band, grid }
     }
 
     fn buffers(&self, scratch: &mut Carver) -> Buffers {
@@ -68,56 +78,48 @@ impl Images {
         Buffers {
             filter: Planes::carve(scratch, POINTS, depth, self.block_columns),
             source: Planes::carve(scratch, POINTS, self.chunk, layout.pitch(depth)),
-            target: Planes::carve(scratch, POINTS, self.chunk, layout.pitch(self.block_columns)),
-            taps: Planes::carve(scratch, 9, FILTER_ROWS, self.tile.columns),
+            target: Planes::carve(scratch, POINTS, self.chunk, layout.pitch(self.kept_columns)),
+            taps: self.filter.carve_taps(scratch),
             zeros: scratch.take(depth),
             discard: scratch.take(width),
         }
     }
 
-    /// Fills each plane of the filter with packed panels for `columns`.
-    unsafe fn transform_filter(&self, filter: *const f32, columns: Range<usize>, buffers: &Buffers) {
-        let Layout { spec, isa, .. } = self.layout;
-        let (strides, depth, width) = (spec.filter_strides(), spec.channels()[0], self.tile.columns);
-        for rows in chunks(0..depth, FILTER_ROWS) {
-            for (panel, columns) in chunks(columns.clone(), width).enumerate() {
-                // SAFETY: a piece of each tap, and its place in the planes.
-                unsafe {
-                    let first = filter.add(rows.start * strides[0] + columns.start * strides[1]);
-                    for tap in 0..9 {
-                        let (from, to) =
-                            (first.add(tap * spec.in_channels * spec.out_channels), buffers.taps.plane(tap));
-                        Pack { from, strides, rows: rows.len(), columns: columns.len(), to, width, panel: 0 }
-                            .run_on(isa);
-                    }
-                    let to = buffers.filter.shifted((panel * depth + rows.start) * width);
-                    isa.execute(&Convert::<Filter> {
-                        from: buffers.taps,
-                        to,
-                        len: rows.len() * width,
-                        transform: PhantomData,
-                    });
-                }
-            }
-        }
-    }
-
-    unsafe fn multiply(&self, tiles: usize, columns: usize, Buffers { filter, source, target, .. }: &Buffers) {
+    unsafe fn multiply(
+        &self,
+        tiles: usize,
+        columns: usize,
+        Buffers { filter, source, target, .. }: &Buffers,
+        is_kept: bool,
+    ) {
         let (tile, depth) = (self.tile, self.layout.source.channels);
+        let at_once = if is_kept {
+            even_size(columns.div_ceil(tile.columns), STREAMED_FLOATS / self.filter.panel_len()) * tile.columns
+        } else {
+            columns
+        };
+        let place = |point: usize, column: usize| (point % POINTS * filter.stride + column * depth) as isize;
         for point in 0..POINTS {
-            let product = Product {
-                tile,
-                rows: tiles,
-                columns,
-                left: Left::matrix(source.plane(point), Rows::Strided(source.pitch), depth, 1),
-                right: Right::packed(filter.plane(point), depth, tile),
-                out: target.plane(point),
-                out_rows: Rows::Strided(target.pitch),
-                accumulate: false,
-                tail: None,
-            };
-            // SAFETY: the planes hold a chunk.
-            unsafe { self.layout.isa.execute(&product) };
+            for some in chunks(0..columns, at_once) {
+                let (here, next) = (
+                    place(point, some.start),
+                    if some.end < columns { place(point, some.end) } else { place(point + 1, 0) },
+                );
+                let panels = Right::packed(filter.data.wrapping_offset(here), depth, tile);
+                let product = Product {
+                    tile,
+                    rows: tiles,
+                    columns: some.len(),
+                    left: Left::matrix(source.plane(point), Rows::Strided(source.pitch), depth, 1),
+                    right: Right { next: if is_kept { next - here } else { 0 }, ..panels },
+                    out: target.plane(point).wrapping_add(some.start),
+                    out_rows: Rows::Strided(target.pitch),
+                    accumulate: false,
+                    tail: None,
+                };
+                // SAFETY: the planes hold a chunk.
+                unsafe { self.layout.isa.execute(&product) };
+            }
         }
     }
 }
@@ -132,10 +134,18 @@ impl Plan for Images {
         }
     }
 
+    fn packing(&self) -> Option<Packing> {
+        self.layout.spec.is_streamed().then_some(self.filter)
+    }
+
+    fn tail_width(&self) -> Option<usize> {
+        (self.layout.spec.pass == ConvPass::Forward).then_some(self.layout.target.channels)
+    }
+
     unsafe fn run_part(&self, call: &Call, part: &mut Part) {
         let Images { layout: Layout { source: ref from, target: ref to, narrow_isa, images, .. }, grid, band, .. } =
             *self;
-        let buffers = self.buffers(&mut Carver::new(part.scratch));
+        let mut buffers = self.buffers(&mut Carver::new(part.scratch));
         let source =
             Image { tiling: from, data: call.operands[0].cast_mut(), channels: from.channels, outside: buffers.zeros };
         let is_forward = self.layout.spec.pass == ConvPass::Forward;
@@ -145,8 +155,17 @@ impl Plan for Images {
         // SAFETY: these channels of these rows belong to this part, as do the buffers. The source is only read.
         unsafe {
             buffers.zeros.write_bytes(0, from.channels);
-            for (block, columns) in chunks(all_columns, self.block_columns).enumerate() {
-                self.transform_filter(call.operands[1], columns.clone(), &buffers);
+            for (block, columns) in
+                chunks(all_columns, call.packed.map_or(self.block_columns, |_| self.kept_columns)).enumerate()
+            {
+                let panels = columns.start / self.tile.columns..columns.end.div_ceil(self.tile.columns);
+                if let Some(copy) = call.packed {
+                    let data = self.filter.right(copy, 0, panels.start).data.cast_mut();
+                    buffers.filter = Planes { data, stride: self.filter.plane_stride(), ..buffers.filter };
+                } else {
+                    self.filter.transform(self.layout.isa, call.operands[1], panels, buffers.filter, buffers.taps);
+                }
+                let tail = call.tail.map(|tail| tail.starting_at(columns.start));
                 let target = Image {
                     tiling: to,
                     data: call.output.add(columns.start),
@@ -161,11 +180,19 @@ impl Plan for Images {
                     } else if block == 0 {
                         narrow_isa.execute(&Spread::<OutputAdjoint>::new(source, &tiles, buffers.source));
                     }
-                    self.multiply(tiles.len(), columns.len().next_multiple_of(self.layout.isa.lanes()), &buffers);
+                    self.multiply(
+                        tiles.len(),
+                        columns.len().next_multiple_of(self.layout.isa.lanes()),
+                        &buffers,
+                        call.packed.is_some(),
+                    );
                     let finished = [tiles.start, tiles.end].map(|tile| to.pixel(tile / row_tiles, 0));
                     if is_forward {
                         narrow_isa.execute(&Collect(Spread::<Output>::new(target, &tiles, buffers.target)));
-                        narrow_isa.execute(&KeepBlank { input: source, output: target, tiles });
+                        narrow_isa.execute(&KeepBlank { input: source, output: target, tiles: tiles.clone() });
+                        if let Some(tail) = &tail {
+                            narrow_isa.execute(&Finish { tail, image: target, tiles });
+                        }
                     } else {
                         let reached = to.pixel((tiles.end - 1) / row_tiles, SIDE).max(finished[1]);
                         target.clear(std::mem::replace(&mut cleared, reached)..reached);

@@ -7,12 +7,14 @@
 //!
 //! Rounding errors are about 1e-6 of the result's norm. An infinity or NaN spreads through the tiles that it is in.
 
+mod filter;
 mod filter_grad;
 mod images;
 mod tiles;
 mod transform;
 
-use self::tiles::{POINTS, STEP, Tiling};
+pub use self::tiles::POINTS;
+use self::tiles::{STEP, Tiling};
 use crate::plan::Plan;
 use crate::product::Tile;
 use crate::split::L2_FLOATS;
@@ -20,6 +22,9 @@ use crate::{ConvPass, ConvSpec, Isa};
 
 /// What transforming one vector of a tile costs, in vector multiplications, as measured on Zen 3.
 const TRANSFORM_WORK: usize = 220;
+
+/// Fetching a kept filter from memory takes as long as multiplying it with this many tiles.
+const STREAMED_TILES: usize = 16;
 
 /// A plan, if the method applies and is faster than the direct one.
 pub fn plan(spec: &ConvSpec, isa: Isa, threads: usize) -> Option<Box<dyn Plan>> {
@@ -72,8 +77,9 @@ impl Layout {
         let products = POINTS * depth * width.div_ceil(self.isa.lanes());
         // Transforming the filter costs some tiles' worth, and more once it leaves the cache.
         let filter_tiles = if self.filter_fits() { 8 } else { 12 };
-        (self.tiles() + filter_tiles) * products
-            + self.tiles() * TRANSFORM_WORK * (depth + width) / self.narrow_isa.lanes()
+        let tiles =
+            if self.spec.is_streamed() { self.tiles().max(STREAMED_TILES) } else { self.tiles() + filter_tiles };
+        tiles * products + self.tiles() * TRANSFORM_WORK * (depth + width) / self.narrow_isa.lanes()
     }
 
     fn filter_fits(&self) -> bool {

@@ -10,6 +10,7 @@ use super::transform::{SIDE, Transform};
 use crate::machine::{Machine, Routine, opaque};
 use crate::plan::Carver;
 use crate::split::{chunks, whole_lines};
+use crate::tail::BoundTail;
 
 /// Side of a tile of the output, and the distance between tiles.
 pub const STEP: usize = 4;
@@ -225,6 +226,41 @@ impl<T: Transform> Routine for Convert<T> {
                 // SAFETY: inside a plane.
                 |y, x, value| unsafe { machine.store(to.at(y, x, T::TO), value) },
             );
+        }
+    }
+}
+
+/// Applies a tail to tiles of the output.
+pub struct Finish<'a> {
+    pub tail: &'a BoundTail,
+    pub image: Image<'a>,
+    pub tiles: Range<usize>,
+}
+
+impl Routine for Finish<'_> {
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "plain counted loops unroll reliably")]
+    unsafe fn run<M: Machine>(&self, machine: M) {
+        let Tiling { pixels: [height, width], channels, .. } = *self.image.tiling;
+        for [image, row, column] in self.image.tiling.positions(&self.tiles) {
+            // A tile at the edge finishes its last pixel several times, from the same sum.
+            let pixels: [usize; STEP] = std::array::from_fn(|x| (column * STEP + x).min(width - 1) * channels);
+            for y in row * STEP..height.min((row + 1) * STEP) {
+                let line = self.image.data.wrapping_add((image * height + y) * width * channels);
+                for channel in (0..self.image.channels / M::LANES).map(|vector| vector * M::LANES) {
+                    let mut sums = [[machine.splat(0.0)]; STEP];
+                    // SAFETY: vectors of the tile's own pixels.
+                    unsafe {
+                        for x in 0..STEP {
+                            sums[x][0] = machine.load(line.add(pixels[x] + channel));
+                        }
+                        self.tail.apply(machine, &mut sums, (line, &pixels), (0, &[channel]));
+                        for x in 0..STEP {
+                            machine.store(line.add(pixels[x] + channel), sums[x][0]);
+                        }
+                    }
+                }
+            }
         }
     }
 }

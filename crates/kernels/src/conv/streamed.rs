@@ -1,0 +1,139 @@
+//! The forward pass with a filter that is kept packed.
+//!
+//! Nothing is saved by using a panel for long, so a block of pixels stays in L2 while the filter streams by, and the
+//! output is finished block by block. Each few panels are fetched during the work on those before them.
+#![allow(unsafe_code)]
+
+use super::choose_grid;
+use super::direct::merge_runs;
+use crate::plan::{Call, Part, Plan, Schedule};
+use crate::product::{Left, Product, Right, Rows, Tile};
+use crate::split::{chunks, even_size, share, useful_threads, whole_lines};
+use crate::stencil::{Geometry, Stencil, Target};
+use crate::{ConvSpec, Isa, Packing};
+
+/// Floats of source and target in a block, unless that would be fewer pixels than repay streaming the filter.
+const BLOCK_FLOATS: usize = 24 << 10;
+const MIN_BLOCK_PIXELS: usize = 120;
+/// Floats of the filter that are used together, while as many are fetched. A filter of twice as many stays in L2.
+const STREAMED_FLOATS: usize = 16 << 10;
+/// Threads share out the pixels of a smaller filter, as each then mostly reads pixels that it wrote itself. Between
+/// cores that share no cache, taking over lines costs ten times as much as fetching them from L3.
+const LARGE_FILTER: usize = 450 << 10;
+/// Pixels whose work hides the time that a filter takes to arrive from memory.
+const FEWEST_PIXELS: usize = 24;
+
+#[derive(Debug)]
+pub struct Streamed {
+    isa: Isa,
+    tile: Tile,
+    packing: Packing,
+    stencil: Stencil,
+    /// The contraction in pieces, each of some runs and their length.
+    pieces: Vec<(Vec<usize>, usize)>,
+    /// Panels that are used together.
+    block_panels: usize,
+    /// Parts along the blocks and the panels.
+    grid: [usize; 2],
+}
+
+impl Streamed {
+    pub fn new(spec: &ConvSpec, isa: Isa, threads: usize) -> Streamed {
+        let (mut geometry, [depth, columns]) = (spec.geometry(), spec.channels());
+        let (pixels, rows) = (geometry.len(Target::Output, 1), geometry.taps() * depth);
+        if spec.as_matmul().is_some() {
+            geometry = Geometry { batch: 1, input: [1, 1, pixels], output: [1, 1, pixels], ..geometry };
+        }
+        let tile = Tile::choose(isa, pixels, columns);
+        let packing = Packing { strides: [columns, 1], rows, columns, width: tile.columns, is_transformed: false };
+        let threads = useful_threads(spec.work(isa), threads);
+        let splits_pixels = packing.floats() < LARGE_FILTER && pixels >= FEWEST_PIXELS * threads;
+        // A pixel costs a part as much to fetch as to multiply with a few panels, and the other way round.
+        let mut grid =
+            if splits_pixels { [threads, 1] } else { choose_grid(pixels, packing.panels(), [4.0; 2], threads) };
+        let block_pixels = (BLOCK_FLOATS / (depth + columns)).max(MIN_BLOCK_PIXELS);
+        let stencil = Stencil::new(&geometry, Target::Output, spec.channels(), block_pixels, grid[0]);
+        grid[0] = grid[0].min(stencil.blocks());
+        let panels = packing.panels().div_ceil(grid[1]);
+        let fits = panels * packing.panel_len() <= 2 * STREAMED_FLOATS;
+        let block_panels = if fits { panels } else { even_size(panels, STREAMED_FLOATS / packing.panel_len()) };
+        let (runs, run_len) = merge_runs(&stencil.phases[0], depth);
+        let most = STREAMED_FLOATS / tile.columns;
+        let pieces = if run_len <= most {
+            runs.chunks(even_size(runs.len(), most / run_len)).map(|runs| (runs.to_vec(), run_len)).collect()
+        } else {
+            let cut = |&run: &usize| chunks(run..run + run_len, even_size(run_len, most));
+            runs.iter().flat_map(cut).map(|piece| (vec![piece.start], piece.len())).collect()
+        };
+        Streamed { isa, tile, packing, stencil, pieces, block_panels, grid }
+    }
+
+    fn packed_len(&self) -> usize {
+        whole_lines(self.block_panels * self.packing.panel_len())
+    }
+}
+
+impl Plan for Streamed {
+    fn schedule(&self) -> Schedule {
+        let part_scratch = self.packed_len() + self.stencil.staged_len();
+        Schedule { parts: self.grid[0] * self.grid[1], part_scratch, terms: 1, finishes_late: false }
+    }
+
+    fn packing(&self) -> Option<Packing> {
+        Some(self.packing)
+    }
+
+    fn tail_width(&self) -> Option<usize> {
+        Some(self.packing.columns)
+    }
+
+    unsafe fn run_part(&self, call: &Call, part: &mut Part) {
+        let Streamed { isa, tile, packing, ref stencil, ref pieces, block_panels, grid } = *self;
+        let own = share(packing.panels(), grid[1], part.index % grid[1]);
+        for (count, block) in share(stencil.blocks(), grid[0], part.index / grid[1]).enumerate() {
+            let block = stencil.block(block);
+            // SAFETY: the staging buffer follows the panels in this part's scratch.
+            let data = unsafe { stencil.source(&block, call.operands[0], part.scratch.add(self.packed_len()), 0.0) };
+            for panels in chunks(own.clone(), block_panels) {
+                let (whole, columns) = (packing.right(part.scratch, 0, 0), packing.columns_of(&panels));
+                let whole = call.packed.map_or(whole, |copy| packing.right(copy, 0, panels.start));
+                if call.packed.is_none() && (count == 0 || panels != own) {
+                    // SAFETY: the scratch holds `block_panels` panels.
+                    unsafe { packing.pack(isa, call.operands[1], panels.clone(), part.scratch) };
+                }
+                let (tail, mut row) = (call.tail.map(|tail| tail.starting_at(columns.start)), 0);
+                for &(ref runs, run_len) in pieces {
+                    let rows = row..row + runs.len() * run_len;
+                    let mut right = Right { data: whole.data.wrapping_add(row * whole.step), ..whole };
+                    if call.packed.is_some() && panels != own {
+                        // What follows in the copy, and at its end the start, for the next block.
+                        let (row, panel) =
+                            if rows.end < packing.rows { (rows.end, panels.start) } else { (0, panels.end) };
+                        let place = |row, panel| (panel * whole.panel + row * whole.step) as isize;
+                        right.next = place(row, if panel < own.end { panel } else { own.start })
+                            - place(rows.start, panels.start);
+                    }
+                    stencil.for_pixels(&block, &stencil.phases[0], &mut |pixels| {
+                        let product = Product {
+                            tile,
+                            rows: pixels.sources.len(),
+                            columns: columns.len(),
+                            left: Left { data, rows: Rows::Listed(pixels.sources), runs, run_len, step: 1 },
+                            right,
+                            out: call.output.wrapping_add(columns.start),
+                            out_rows: Rows::Listed(pixels.targets),
+                            accumulate: rows.start > 0,
+                            tail: tail.as_ref().filter(|_| rows.end == packing.rows),
+                        };
+                        // SAFETY: these channels of these pixels belong to this part.
+                        unsafe { isa.execute(&product) };
+                        right.next = 0;
+                    });
+                    row = rows.end;
+                }
+            }
+            // SAFETY: they are finished.
+            unsafe { part.finisher.add_rectangle(block.pixels, packing.columns_of(&own), packing.columns) };
+        }
+    }
+}
