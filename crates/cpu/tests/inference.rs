@@ -7,7 +7,8 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use ringstep_cpu::{Executable, Isa, Settings, Threads, Workspace};
 use ringstep_ir::{
-    BinaryOp, Builder, Conv, ConvPass, Expr, Graph, Loop, Pool, PoolPass, Prim, Type, Window, gradients, hoist,
+    BinaryOp, Builder, Conv, ConvPass, Expr, Graph, Loop, Node, Pool, PoolPass, Prim, Type, Window, gradients, hoist,
+    slice_batches,
 };
 use ringstep_tensor::{DType, Tensor};
 
@@ -174,4 +175,26 @@ fn zero_padding_becomes_part_of_windows_and_their_gradients() {
     assert!(!folded.nodes.iter().any(|node| matches!(node.prim, Prim::Pad(..) | Prim::Slice(_))));
     let params = random(&folded.params, 4);
     assert_close(&Path::single().run(&folded, &params).unwrap(), &apart.evaluate(&params).unwrap());
+}
+
+#[test]
+fn large_activations_are_made_a_few_examples_at_a_time() {
+    let builder = Builder::default();
+    let x = param(&builder, &[6, 64, 64, 2]);
+    let wide = normalized(convolved(x, 96, 1, window(1, 1, 0))).relu();
+    let gate = wide.mean(&[1, 2]).unwrap().reshape([6, 96]).unwrap().dot(param(&builder, &[96, 96])).unwrap();
+    let gated = wide * gate.reshape([6, 1, 1, 96]).unwrap() * param(&builder, &[6, 1, 1, 1]);
+    let narrow = Expr::concat(&[convolved(gated, 2, 1, window(1, 1, 0)) + x, x], 3).unwrap();
+    let centred = convolved(narrow - narrow.mean(&[0]).unwrap(), 3, 1, window(3, 2, 1));
+    let graph = builder.finish(vec![centred.output(), gate.output()]).unwrap();
+
+    let sliced = slice_batches(&graph).unwrap().unwrap();
+    sliced.verify().unwrap();
+    let length = |node: &Node| if let Prim::Scan(scan) = &node.prim { Some(scan.length) } else { None };
+    assert_eq!(Vec::from_iter(sliced.nodes.iter().filter_map(length)), [3]);
+    let [whole_arena, arena] =
+        [&graph, &sliced].map(|graph| Path::single().compile(graph).0.schedules()[0].arena_bytes);
+    assert!(2 * arena < whole_arena, "{arena} of {whole_arena}");
+    let params = random(&graph.params, 5);
+    assert_close(&Path::single().run(&sliced, &params).unwrap(), &Path::single().run(&graph, &params).unwrap());
 }

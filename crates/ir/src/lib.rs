@@ -19,6 +19,7 @@ mod prune;
 mod routine;
 pub mod schedule;
 mod simplify;
+mod slices;
 mod steady;
 mod structure;
 
@@ -34,4 +35,5 @@ pub use prim::{
     UnaryOp, Window,
 };
 pub use routine::Routine;
+pub use slices::slice_batches;
 pub use steady::{Hoisted, hoist};

@@ -200,7 +200,7 @@ impl<const TAPS: usize, const STRIDE: usize, const PASS: u8, const PIXELS: usize
     unsafe fn meet<M: Machine>(
         machine: M,
         (mut from, step, present): (*const f32, usize, u32),
-        pixels: &mut [M::Vector; PIXELS],
+        pixels: &mut [[M::Vector; 1]; PIXELS],
         taps: &mut [M::Vector; TAPS],
     ) {
         unrolled!(source < Self::SOURCES => {
@@ -209,8 +209,8 @@ impl<const TAPS: usize, const STRIDE: usize, const PASS: u8, const PIXELS: usize
                 let value = unsafe { machine.load(from) };
                 for tap in 0..TAPS {
                     match Self::joined(source, tap) {
-                        Some(pixel) if PASS == FILTER_GRAD => taps[tap] = value.mul_add(pixels[pixel], taps[tap]),
-                        Some(pixel) => pixels[pixel] = value.mul_add(taps[tap], pixels[pixel]),
+                        Some(pixel) if PASS == FILTER_GRAD => taps[tap] = value.mul_add(pixels[pixel][0], taps[tap]),
+                        Some(pixel) => pixels[pixel][0] = value.mul_add(taps[tap], pixels[pixel][0]),
                         None => {}
                     }
                 }
@@ -255,11 +255,11 @@ impl<const TAPS: usize, const STRIDE: usize, const PASS: u8, const PIXELS: usize
                         let ahead = newest.wrapping_add(PIXELS * STRIDE * channel + at);
                         (0..STRIDE).for_each(|line| prefetch(ahead.wrapping_sub(line * source_width * channels)));
                     }
-                    let (mut pixels, mut at) = ([zero; PIXELS], start.wrapping_add(channel));
+                    let (mut pixels, mut at) = ([[zero]; PIXELS], start.wrapping_add(channel));
                     // SAFETY: vectors of pixels inside their images, of the filter, and of this part's sums.
                     unsafe {
                         unrolled!(pixel < PIXELS => if PASS == FILTER_GRAD && wanted >> pixel & 1 == 1 {
-                            pixels[pixel] = machine.load(second.add(at + pixel * channels));
+                            pixels[pixel][0] = machine.load(second.add(at + pixel * channels));
                         });
                         for &(offset, row) in meetings {
                             let mut taps = [zero; TAPS];
@@ -279,14 +279,13 @@ impl<const TAPS: usize, const STRIDE: usize, const PASS: u8, const PIXELS: usize
                         }
                         if let Some(tail) = self.call.tail.as_ref().filter(|_| PASS == FORWARD) {
                             let last = width - 1 - first as usize;
-                            let rows = std::array::from_fn(|pixel| pixel.min(last) * channels);
-                            let mut sums = pixels.map(|pixel| [pixel]);
-                            tail.apply(machine, &mut sums, (output.add(start), &rows), (0, &[channel]));
-                            pixels = sums.map(|[pixel]| pixel);
+                            let mut rows = [0; PIXELS];
+                            unrolled!(pixel < PIXELS => rows[pixel] = pixel.min(last) * channels);
+                            tail.apply(machine, &mut pixels, (output.add(start), &rows), (0, &[channel]));
                         }
                         unrolled!(pixel < PIXELS => {
                             if PASS != FILTER_GRAD && wanted >> pixel & 1 == 1 {
-                                machine.store(output.add(at), pixels[pixel]);
+                                machine.store(output.add(at), pixels[pixel][0]);
                             }
                             at = at.wrapping_add(channels);
                         });

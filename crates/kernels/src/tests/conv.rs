@@ -120,7 +120,7 @@ fn pointwise_and_filters_larger_than_the_cache() {
 }
 
 fn uses_winograd(spec: &ConvSpec) -> bool {
-    format!("{:?}", conv(spec, Isa::best(), 1)).contains("narrow_isa")
+    format!("{:?}", conv(spec, Isa::best(), 1)).contains("Tiling")
 }
 
 #[test]
@@ -128,7 +128,7 @@ fn three_by_three_with_any_padding() {
     let mut random = Random::new(7);
     let mut specs = vec![flat(1, [20, 24], [128, 160], [3, 1, 1]), flat(5, [16, 16], [64, 80], [3, 1, 1])];
     for _ in 0..50 {
-        let channels = [(); 2].map(|()| random.pick(&[8, 16, 16, 20, 24, 32, 48, 33]));
+        let channels = [(); 2].map(|()| random.pick(&[8, 16, 16, 20, 24, 32, 48, 33, 19, 37]));
         let (batch, size, padding) =
             (random.up_to(4), [(); 2].map(|()| 4 + random.up_to(18)), random.pick(&[0, 1, 1, 2, 7]));
         let mut spec = flat(batch, size, channels, [3, 1, padding]);

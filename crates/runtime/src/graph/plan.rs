@@ -2,7 +2,7 @@
 
 use ringstep_cpu::{Executable, Workspace};
 use ringstep_ir::schedule::Step;
-use ringstep_ir::{Graph, Hoisted, Node, Prim, Shard, hoist, partition};
+use ringstep_ir::{Graph, Hoisted, Node, Prim, Shard, hoist, partition, slice_batches};
 use ringstep_ops::{Compiled, Instruction, Place, Program, Source, list};
 use ringstep_tensor::{DType, Result, Tensor, error};
 use ringstep_threads::FlushDenormals;
@@ -129,7 +129,9 @@ impl Plan {
         }
         let graphs = if graphs.is_empty() { std::slice::from_ref(graph) } else { &graphs };
         let rows_read = if processes > 1 { super::share::rows_read(graphs) } else { Vec::new() };
-        let executable = Some(Executable::compile_steady(graphs, &steady, budget.settings)?);
+        let sliced = graphs.iter().map(slice_batches).collect::<Result<Option<Vec<_>>>>()?;
+        let executable =
+            Some(Executable::compile_steady(sliced.as_deref().unwrap_or(graphs), &steady, budget.settings)?);
         Ok(Self { executable, prologue, fallback_gathers, rows_read })
     }
 

@@ -85,12 +85,13 @@ impl Plan for FilterGrad {
     }
 
     unsafe fn run_part(&self, call: &Call, part: &mut Part) {
-        let FilterGrad { layout: Layout { ref source, ref target, narrow_isa, .. }, grid, .. } = *self;
+        let FilterGrad { layout: Layout { ref source, ref target, isa, .. }, grid, .. } = *self;
         let buffers = self.buffers(&mut Carver::new(part.scratch));
         let columns = aligned_share(target.channels, self.tile.columns, grid[1], part.index % grid[1]);
         let (data, outside) = ([call.operands[0], call.operands[1].wrapping_add(columns.start)], buffers.zeros);
         let input = Image { tiling: source, data: data[0].cast_mut(), channels: source.channels, outside };
         let gradient = Image { tiling: target, data: data[1].cast_mut(), channels: columns.len(), outside };
+        let [input_isa, gradient_isa] = [input, gradient].map(|image| isa.fitting(image.channels));
         let term = call.term(part.index / grid[1]).wrapping_add(columns.start);
         let taps = Planes { data: term, pitch: target.channels, stride: source.channels * target.channels };
         // SAFETY: these columns of this term belong to this part, as do the buffers. The images are only read.
@@ -99,13 +100,18 @@ impl Plan for FilterGrad {
             for (count, tiles) in
                 chunks(share(self.layout.tiles(), grid[0], part.index / grid[1]), self.chunk).enumerate()
             {
-                narrow_isa.execute(&Spread::<Input>::new(input, &tiles, buffers.input));
-                narrow_isa.execute(&Spread::<OutputAdjoint>::new(gradient, &tiles, buffers.gradient));
+                input_isa.execute(&Spread::<Input>::new(input, &tiles, buffers.input));
+                gradient_isa.execute(&Spread::<OutputAdjoint>::new(gradient, &tiles, buffers.gradient));
                 self.multiply(&tiles, columns.len(), count > 0, &buffers);
             }
             for row in 0..source.channels {
                 let [from, to] = [buffers.sums, taps].map(|planes| planes.shifted(row * planes.pitch));
-                narrow_isa.execute(&Convert::<FilterAdjoint> { from, to, len: columns.len(), transform: PhantomData });
+                gradient_isa.execute(&Convert::<FilterAdjoint> {
+                    from,
+                    to,
+                    len: columns.len(),
+                    transform: PhantomData,
+                });
             }
         }
     }

@@ -143,8 +143,7 @@ impl Plan for Images {
     }
 
     unsafe fn run_part(&self, call: &Call, part: &mut Part) {
-        let Images { layout: Layout { source: ref from, target: ref to, narrow_isa, images, .. }, grid, band, .. } =
-            *self;
+        let Images { layout: Layout { source: ref from, target: ref to, isa, images, .. }, grid, band, .. } = *self;
         let mut buffers = self.buffers(&mut Carver::new(part.scratch));
         let source =
             Image { tiling: from, data: call.operands[0].cast_mut(), channels: from.channels, outside: buffers.zeros };
@@ -163,7 +162,7 @@ impl Plan for Images {
                     let data = self.filter.right(copy, 0, panels.start).data.cast_mut();
                     buffers.filter = Planes { data, stride: self.filter.plane_stride(), ..buffers.filter };
                 } else {
-                    self.filter.transform(self.layout.isa, call.operands[1], panels, buffers.filter, buffers.taps);
+                    self.filter.transform(isa, call.operands[1], panels, buffers.filter, buffers.taps);
                 }
                 let tail = call.tail.map(|tail| tail.starting_at(columns.start));
                 let target = Image {
@@ -172,13 +171,14 @@ impl Plan for Images {
                     channels: columns.len(),
                     outside: buffers.discard,
                 };
+                let [source_isa, target_isa] = [source, target].map(|image| isa.fitting(image.channels));
                 let mut cleared = to.pixel(rows.start, 0);
                 for tiles in chunks(all_tiles.clone(), self.chunk) {
                     // There are several blocks only with one chunk, whose planes are then still there.
                     if block == 0 && is_forward {
-                        narrow_isa.execute(&Spread::<Input>::new(source, &tiles, buffers.source));
+                        source_isa.execute(&Spread::<Input>::new(source, &tiles, buffers.source));
                     } else if block == 0 {
-                        narrow_isa.execute(&Spread::<OutputAdjoint>::new(source, &tiles, buffers.source));
+                        source_isa.execute(&Spread::<OutputAdjoint>::new(source, &tiles, buffers.source));
                     }
                     self.multiply(
                         tiles.len(),
@@ -188,15 +188,15 @@ impl Plan for Images {
                     );
                     let finished = [tiles.start, tiles.end].map(|tile| to.pixel(tile / row_tiles, 0));
                     if is_forward {
-                        narrow_isa.execute(&Collect(Spread::<Output>::new(target, &tiles, buffers.target)));
-                        narrow_isa.execute(&KeepBlank { input: source, output: target, tiles: tiles.clone() });
+                        target_isa.execute(&Collect(Spread::<Output>::new(target, &tiles, buffers.target)));
+                        source_isa.execute(&KeepBlank { input: source, output: target, tiles: tiles.clone() });
                         if let Some(tail) = &tail {
-                            narrow_isa.execute(&Finish { tail, image: target, tiles });
+                            target_isa.execute(&Finish { tail, image: target, tiles });
                         }
                     } else {
                         let reached = to.pixel((tiles.end - 1) / row_tiles, SIDE).max(finished[1]);
                         target.clear(std::mem::replace(&mut cleared, reached)..reached);
-                        narrow_isa.execute(&Collect(Spread::<InputAdjoint>::new(target, &tiles, buffers.target)));
+                        target_isa.execute(&Collect(Spread::<InputAdjoint>::new(target, &tiles, buffers.target)));
                     }
                     part.finisher.add(finished[0] * to.channels..finished[1] * to.channels);
                 }

@@ -49,8 +49,7 @@ fn direct_work(spec: &ConvSpec, isa: Isa) -> usize {
 struct Layout {
     spec: ConvSpec,
     isa: Isa,
-    /// For the transforms, which take whole vectors of channels.
-    narrow_isa: Isa,
+
     /// The first operand, and the other image.
     source: Tiling,
     target: Tiling,
@@ -64,8 +63,8 @@ impl Layout {
         let input = Tiling { pixels: input, tiles, padding, channels: in_channels };
         let output = Tiling { pixels: output, tiles, padding: [0; 2], channels: out_channels };
         let (source, target) = if spec.pass == ConvPass::InputGrad { (output, input) } else { (input, output) };
-        let narrow_isa = isa.dividing(in_channels).dividing(out_channels);
-        Layout { spec: *spec, isa, narrow_isa, source, target, images: spec.batch * planes }
+
+        Layout { spec: *spec, isa, source, target, images: spec.batch * planes }
     }
 
     fn tiles(&self) -> usize {
@@ -79,7 +78,12 @@ impl Layout {
         let filter_tiles = if self.filter_fits() { 8 } else { 12 };
         let tiles =
             if self.spec.is_streamed() { self.tiles().max(STREAMED_TILES) } else { self.tiles() + filter_tiles };
-        tiles * products + self.tiles() * TRANSFORM_WORK * (depth + width) / self.narrow_isa.lanes()
+        tiles * products + self.tiles() * TRANSFORM_WORK * (self.vectors(depth) + self.vectors(width))
+    }
+
+    /// The vectors that a transform covers so many channels with.
+    fn vectors(&self, channels: usize) -> usize {
+        channels.div_ceil(self.isa.fitting(channels).lanes())
     }
 
     fn filter_fits(&self) -> bool {
@@ -89,7 +93,7 @@ impl Layout {
     /// What a part pays for each tile and each panel that it touches, in units of one tile's work on one panel.
     fn overheads(&self, tile: Tile) -> [f64; 2] {
         let vectors = tile.columns / self.isa.lanes();
-        [TRANSFORM_WORK as f64 / (POINTS * vectors * self.narrow_isa.lanes()) as f64, 8.0]
+        [TRANSFORM_WORK as f64 / (POINTS * vectors * self.isa.fitting(self.source.channels).lanes()) as f64, 8.0]
     }
 
     /// Floats between the rows of a plane: whole vectors, and no multiple of many cache lines.

@@ -7,7 +7,7 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use super::transform::{SIDE, Transform};
-use crate::machine::{Machine, Routine, opaque};
+use crate::machine::{Machine, Routine, cover, opaque};
 use crate::plan::Carver;
 use crate::split::{chunks, whole_lines};
 use crate::tail::BoundTail;
@@ -55,7 +55,7 @@ pub struct Image<'a> {
     pub tiling: &'a Tiling,
     /// The first of these channels in the first pixel.
     pub data: *mut f32,
-    /// Whole vectors.
+    /// At least a vector.
     pub channels: usize,
     /// Stands in for each pixel outside the image: zeros to read, or a place to write.
     pub outside: *mut f32,
@@ -159,7 +159,7 @@ impl<T: Transform> Routine for Spread<'_, T> {
         let Spread { image, planes, .. } = *self;
         for (row, position) in image.tiling.positions(&self.tiles).enumerate() {
             let patch = image.patch(position, T::FROM);
-            for channel in (0..image.channels / M::LANES).map(|vector| vector * M::LANES) {
+            for (channel, _) in cover(image.channels, M::LANES) {
                 let to = planes.shifted(row * planes.pitch + channel);
                 T::square(
                     machine,
@@ -184,8 +184,18 @@ impl<T: Transform> Routine for Collect<'_, T> {
         let Spread { image, planes, .. } = self.0;
         for (row, position) in image.tiling.positions(&self.0.tiles).enumerate() {
             let patch = image.patch(position, T::TO);
-            for channel in (0..image.channels / M::LANES).map(|vector| vector * M::LANES) {
+            for (channel, repeated) in cover(image.channels, M::LANES) {
                 let from = planes.shifted(row * planes.pitch + channel);
+                // Lanes that the vector before has added must not be added again.
+                for point in 0..if T::TO > STEP && repeated > 0 { POINTS } else { 0 } {
+                    // SAFETY: a vector of the tile's row.
+                    unsafe {
+                        machine.store(
+                            from.plane(point),
+                            machine.after(repeated, machine.splat(0.0), machine.load(from.plane(point))),
+                        )
+                    };
+                }
                 T::square(
                     machine,
                     #[inline(always)]
@@ -203,7 +213,7 @@ impl<T: Transform> Routine for Collect<'_, T> {
     }
 }
 
-/// Transforms the first `len` floats, whole vectors, from one set of planes into another.
+/// Transforms the first `len` floats, at least a vector, from one set of planes into another.
 pub struct Convert<T> {
     pub from: Planes,
     pub to: Planes,
@@ -215,7 +225,7 @@ impl<T: Transform> Routine for Convert<T> {
     #[inline(always)]
     unsafe fn run<M: Machine>(&self, machine: M) {
         let Convert { from, to, len, .. } = *self;
-        for at in (0..len / M::LANES).map(|vector| vector * M::LANES) {
+        for (at, _) in cover(len, M::LANES) {
             let (from, to) = (from.shifted(at), to.shifted(at));
             T::square(
                 machine,
@@ -247,16 +257,20 @@ impl Routine for Finish<'_> {
             let pixels: [usize; STEP] = std::array::from_fn(|x| (column * STEP + x).min(width - 1) * channels);
             for y in row * STEP..height.min((row + 1) * STEP) {
                 let line = self.image.data.wrapping_add((image * height + y) * width * channels);
-                for channel in (0..self.image.channels / M::LANES).map(|vector| vector * M::LANES) {
+                for (channel, repeated) in cover(self.image.channels, M::LANES) {
                     let mut sums = [[machine.splat(0.0)]; STEP];
                     // SAFETY: vectors of the tile's own pixels.
                     unsafe {
                         for x in 0..STEP {
                             sums[x][0] = machine.load(line.add(pixels[x] + channel));
                         }
+                        let before = sums;
                         self.tail.apply(machine, &mut sums, (line, &pixels), (0, &[channel]));
                         for x in 0..STEP {
-                            machine.store(line.add(pixels[x] + channel), sums[x][0]);
+                            machine.store(
+                                line.add(pixels[x] + channel),
+                                machine.after(repeated, before[x][0], sums[x][0]),
+                            );
                         }
                     }
                 }
@@ -310,9 +324,9 @@ impl Routine for KeepBlank<'_> {
 
 #[inline(always)]
 unsafe fn is_blank<M: Machine>(machine: M, pixel: *const f32, channels: usize) -> bool {
-    for vector in 0..channels / M::LANES {
+    for (channel, _) in cover(channels, M::LANES) {
         // SAFETY: the caller passes that many channels.
-        if !unsafe { machine.load(pixel.add(vector * M::LANES)) }.simd_eq(0.0).all_true() {
+        if !unsafe { machine.load(pixel.add(channel)) }.simd_eq(0.0).all_true() {
             return false;
         }
     }
