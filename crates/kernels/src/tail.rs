@@ -1,9 +1,11 @@
 //! What a kernel does to its sums while they are still in registers.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
+
 use fearless_simd::prelude::*;
 
-use crate::machine::{Machine, Scalar};
+use crate::machine::{Machine, Routine, Scalar};
 
 /// The steps that follow most products and convolutions, in the order of the fields. `A` stands for an array: the
 /// `residual` has the shape of the output, and the others have one number for each position of its last axis.
@@ -114,19 +116,36 @@ impl BoundTail {
             each!(=> |sum, _, _| machine.at_most(ceiling, sum));
         }
     }
+}
 
-    /// Finishes a few sums of one row that are already in the output at `out`, from `column` on.
-    ///
-    /// # Safety
-    /// They are in the output, and nobody else uses them.
-    #[inline(never)]
-    pub unsafe fn apply_singly(&self, out: *mut f32, column: usize, len: usize) {
-        for at in 0..len {
+/// Finishes the last few columns of a product, which are already in the output.
+pub struct Ragged<'a> {
+    pub tail: &'a BoundTail,
+    /// The product's first column in each row is at `out + rows[row]`.
+    pub out: *mut f32,
+    pub rows: &'a [usize],
+    pub columns: Range<usize>,
+}
+
+impl Routine for Ragged<'_> {
+    #[inline(always)]
+    unsafe fn run<M: Machine>(&self, machine: M) {
+        let Ragged { tail, out, rows, columns: Range { start, end } } = *self;
+        if end < M::LANES {
             // SAFETY: the caller's promise.
-            unsafe {
-                let mut sums = [[Scalar.load(out.add(at))]];
-                self.apply(Scalar, &mut sums, (out, &[0]), (column, &[at]));
-                Scalar.store(out.add(at), sums[0][0]);
+            return unsafe { Scalar.call(self) };
+        }
+        for first in (start..end).step_by(M::LANES) {
+            // The last vector reaches back into finished columns, and leaves those as they are.
+            let column = first.min(end - M::LANES);
+            for &row in rows {
+                // SAFETY: a vector of the product's own columns.
+                unsafe {
+                    let before = machine.load(out.add(row + column));
+                    let mut sums = [[before]];
+                    tail.apply(machine, &mut sums, (out, &[row]), (0, &[column]));
+                    machine.store(out.add(row + column), machine.after(first - column, before, sums[0][0]));
+                }
             }
         }
     }

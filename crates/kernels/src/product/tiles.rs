@@ -113,7 +113,12 @@ impl<const ROWS: usize, const VECTORS: usize> Tiles<'_, ROWS, VECTORS> {
                 }
                 store_narrow(spare, VECTORS * M::LANES, out, rows, columns, accumulate);
                 if let Some(tail) = tail {
-                    rows.iter().for_each(|&row| tail.apply_singly(out.add(row), column, columns));
+                    machine.call(&crate::tail::Ragged {
+                        tail,
+                        out: self.product.out,
+                        rows,
+                        columns: column..column + columns,
+                    });
                 }
                 return;
             }
