@@ -110,10 +110,10 @@ impl<'g> Stretch<'g> {
         let (graph, builder) = (self.graph, Builder::default());
         let members =
             || graph.iter().zip(&self.members).filter_map(|((value, node), rows)| Some((value, node, (*rows)?)));
-        // A row value that repeats one row is made in the loop, from that row.
-        let repeated = |value: Value| match graph[value].prim {
-            Prim::Broadcast(_) => Some(graph[value].operands[0]).filter(|&source| graph[source].ty.shape[0] == 1),
-            _ => None,
+        // A broadcast is made in the loop. Its source is whole there if it has one row, and else is a row value too.
+        let source = |value: Value| {
+            let source = graph[value].operands.first().filter(|_| matches!(graph[value].prim, Prim::Broadcast(_)))?;
+            Some((graph[*source].ty.shape[0] == 1, *source))
         };
         let mut captured = Vec::new();
         for (_, node, rows) in members() {
@@ -123,7 +123,7 @@ impl<'g> Stretch<'g> {
                 captured.push(if index >= rows {
                     (true, operand)
                 } else {
-                    repeated(operand).map_or((false, operand), |row| (true, row))
+                    source(operand).unwrap_or((false, operand))
                 });
             }
         }
@@ -144,8 +144,8 @@ impl<'g> Stretch<'g> {
         captured.retain(|&(is_whole, value)| !(is_whole && matches!(graph[value].prim, Prim::Const(_))));
         for (value, node, rows) in members() {
             let operand =
-                |(index, &operand): (usize, &Value)| match (local.get(&(index >= rows, operand)), repeated(operand)) {
-                    (None, Some(row)) => local[&(true, row)].broadcast_to(self.sliced(&graph[operand].ty.shape)),
+                |(index, &operand): (usize, &Value)| match (local.get(&(index >= rows, operand)), source(operand)) {
+                    (None, Some(source)) => local[&source].broadcast_to(self.sliced(&graph[operand].ty.shape)),
                     _ => Ok(local[&(index >= rows, operand)]),
                 };
             let operands = node.operands.iter().enumerate().map(operand).collect::<Result<Vec<_>>>()?;
