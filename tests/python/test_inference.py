@@ -60,5 +60,6 @@ def test_a_model_sees_what_training_changes(network, tmp_path):
     before = call(IMAGES)
     model.fit({"images": IMAGES, "y": before + 1}, label="y", loss="mean_squared_error", signature="serving_default")
     model.save(tmp_path / "after")
-    assert_steady(call, tf.saved_model.load(str(tmp_path / "after")).serve)
+    trained = tf.saved_model.load(str(tmp_path / "after"))
+    assert_steady(call, trained.serve)
     assert np.abs(call(IMAGES) - before).max() > 0.01
