@@ -23,6 +23,13 @@ pub(crate) struct Weight {
     pub packing: Packing,
 }
 
+impl Weight {
+    /// Floats of its copy, in whole cache lines.
+    pub fn copy_len(&self) -> usize {
+        self.packing.floats().next_multiple_of(16)
+    }
+}
+
 /// A weight's version, or `None` for a constant; its address; and its packing.
 type Key = (Option<u64>, usize, Packing);
 
@@ -102,15 +109,15 @@ impl Keeper {
     /// Copies of these weights, unless they would take a quarter of all memory.
     unsafe fn pack(&self, indices: &[usize], bases: Bases, team: &mut Team) -> Option<Vec<Arc<Packed>>> {
         let weights = || indices.iter().map(|&index| &self.weights[index]);
-        let lines = |weight: &Weight| weight.packing.floats().next_multiple_of(16);
-        let bytes = weights().map(lines).sum::<usize>() * size_of::<f32>();
+
+        let bytes = weights().map(Weight::copy_len).sum::<usize>() * size_of::<f32>();
         if bytes == 0 || !fits_in_memory(bytes.saturating_mul(4)) {
             return None;
         }
         let (mut memory, mut starts) = (Pages::default(), Vec::new());
         let mut rest: &mut [f32] = bytemuck::cast_slice_mut(memory.at_least(bytes).ok()?);
         for weight in weights() {
-            let copy = rest.split_off_mut(..lines(weight))?;
+            let copy = rest.split_off_mut(..weight.copy_len())?;
             // SAFETY: nothing writes to a steady parameter or a constant.
             weight.packing.fill(self.isa, team, unsafe { weight.view.read(bases) }, copy);
             starts.push(Pointer(copy.as_mut_ptr().cast()));

@@ -156,7 +156,7 @@ impl Task {
         match self {
             Self::Fused(fused) => fused.scratch_len(),
             Self::Tuned(tuned) => tuned.scratch_len(),
-            Self::Loop(repeat) => repeat.body.scratch_len,
+            Self::Loop(repeat) => repeat.scratch_len(),
             Self::Chunked(chunked) => chunked.scratch_len(),
             _ => 0,
         }

@@ -37,7 +37,7 @@ pub(crate) fn split<'g>(
 
 fn operands(op: &mut Op) -> &mut [usize] {
     match op {
-        Op::Load(_) => &mut [],
+        Op::Load(_) | Op::Sparse { .. } => &mut [],
         Op::Apply(_, operands, _) => operands,
         Op::Store(value, _) | Op::Reduce(_, value, _) => std::slice::from_mut(value),
     }
@@ -70,7 +70,7 @@ struct Chain<'g, 'b> {
 impl<'g> Chain<'g, '_> {
     fn readers(&self, value: usize) -> Vec<usize> {
         let reads = |&index: &usize| match &self.ops[index] {
-            Op::Load(_) => false,
+            Op::Load(_) | Op::Sparse { .. } => false,
             Op::Apply(_, operands, _) => operands.contains(&value),
             Op::Store(read, _) | Op::Reduce(_, read, _) => *read == value,
         };

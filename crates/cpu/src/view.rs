@@ -50,6 +50,7 @@ impl View {
         Self { base: Base::Listed(index), start: 0, bytes: 0, layout: Layout { offset: 0, axes: Default::default() } }
     }
 
+    #[inline]
     pub fn pointer(&self, bases: Bases) -> *mut u8 {
         match &self.base {
             Base::Listed(index) => bases[*index].0,

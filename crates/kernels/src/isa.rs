@@ -107,6 +107,12 @@ impl Isa {
         }
     }
 
+    /// Whether it includes AVX2 and FMA.
+    #[cfg(target_arch = "x86_64")]
+    pub fn has_avx2(self) -> bool {
+        matches!(self.0, Token::Avx512(_) | Token::Avx2(_))
+    }
+
     /// Runs `task`, compiled for this instruction set.
     #[inline]
     pub fn run<T: SimdTask>(self, task: T) -> T::Output {

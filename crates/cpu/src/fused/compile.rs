@@ -1,79 +1,11 @@
 //! Translates a group's operations into instructions for the register machine.
 
 use ringstep_ir::schedule::{Group, Op};
-use ringstep_ir::{BinaryOp, CompareOp, Prim, UnaryOp};
+use ringstep_ir::{BinaryOp, Prim};
 use ringstep_tensor::DType;
 
-use super::machine::{Code, Instruction};
-
-/// Whether a fused kernel can hold this primitive, whose last operand has this dtype.
-pub(crate) fn supports(prim: &Prim, operand: DType) -> bool {
-    match prim {
-        Prim::Reduce(..) => operand == DType::F32,
-        _ => codes(prim, operand).is_some(),
-    }
-}
-
-/// For each operand of a primitive, the instruction to use when that operand is in the accumulator.
-fn codes(prim: &Prim, operand: DType) -> Option<&'static [Code]> {
-    use Code::*;
-    use DType::{Bool, F32, I32, U32};
-    Some(match (prim, operand) {
-        (Prim::Select, F32 | I32 | U32 | Bool) => &[Choose, KeepIf, KeepUnless],
-        (Prim::Bitcast(F32 | I32 | U32), F32 | I32 | U32) | (Prim::Cast(I32 | U32), I32 | U32) => &[Nothing],
-        (Prim::Cast(F32), Bool) => &[MaskToFloat],
-        (Prim::Cast(F32), I32) => &[IntToFloat],
-        (Prim::Unary(UnaryOp::Not), I32 | U32 | Bool) => &[Not],
-        (Prim::Unary(op), F32) => match op {
-            UnaryOp::Neg => &[Neg],
-            UnaryOp::Abs => &[Abs],
-            UnaryOp::Sign => &[Sign],
-            UnaryOp::Relu => &[Relu],
-            UnaryOp::Floor => &[Floor],
-            UnaryOp::Ceil => &[Ceil],
-            UnaryOp::Round => &[Round],
-            UnaryOp::Sqrt => &[Sqrt],
-            UnaryOp::Rsqrt => &[Rsqrt],
-            UnaryOp::Exp => &[Exp],
-            UnaryOp::Expm1 => &[Expm1],
-            UnaryOp::Log => &[Log],
-            UnaryOp::Log1p => &[Log1p],
-            UnaryOp::Sigmoid => &[Sigmoid],
-            UnaryOp::Tanh => &[Tanh],
-            UnaryOp::Erf => &[Erf],
-            UnaryOp::Erfc => &[Erfc],
-            UnaryOp::Sin => &[Sin],
-            UnaryOp::Cos => &[Cos],
-            _ => return None,
-        },
-        (Prim::Binary(op), F32 | I32 | U32 | Bool) => match (op, operand == F32) {
-            (BinaryOp::Add, true) => &[Add, Add],
-            (BinaryOp::Sub, true) => &[Sub, SubFrom],
-            (BinaryOp::Mul, true) => &[Mul, Mul],
-            (BinaryOp::Div, true) => &[Div, DivInto],
-            (BinaryOp::Max, true) => &[Max, Max],
-            (BinaryOp::Min, true) => &[Min, Min],
-            (BinaryOp::Add, false) => &[IntAdd, IntAdd],
-            (BinaryOp::Sub, false) => &[IntSub, IntSubFrom],
-            (BinaryOp::Mul, false) => &[IntMul, IntMul],
-            (BinaryOp::And, _) => &[And, And],
-            (BinaryOp::Or, _) => &[Or, Or],
-            (BinaryOp::Xor, _) => &[Xor, Xor],
-            _ => return None,
-        },
-        (Prim::Compare(op), F32 | I32) => match (op, operand == F32) {
-            (CompareOp::Equal, true) => &[Equal, Equal],
-            (CompareOp::NotEqual, true) => &[NotEqual, NotEqual],
-            (CompareOp::Less, true) => &[Less, Greater],
-            (CompareOp::LessEqual, true) => &[LessEqual, GreaterEqual],
-            (CompareOp::Equal, false) => &[IntEqual, IntEqual],
-            (CompareOp::NotEqual, false) => &[IntNotEqual, IntNotEqual],
-            (CompareOp::Less, false) => &[IntLess, IntGreater],
-            (CompareOp::LessEqual, false) => &[IntLessEqual, IntGreaterEqual],
-        },
-        _ => return None,
-    })
-}
+use super::code::{Code, codes_of};
+use super::machine::Instruction;
 
 /// A group's instructions. Its loads, stores and reductions have the first cursors, in order; temporaries follow.
 pub(super) struct Compiled {
@@ -88,7 +20,7 @@ pub(super) fn compile(group: &Group) -> Compiled {
     let (mut readers, mut sinks) = (vec![Vec::new(); ops.len()], vec![Vec::new(); ops.len()]);
     for (index, op) in ops.iter().enumerate() {
         match op {
-            Op::Load(_) => coder.places[index] = Some(coder.new_cursor()),
+            Op::Load(_) | Op::Sparse { .. } => coder.places[index] = Some(coder.new_cursor()),
             Op::Apply(_, operands, _) => operands.iter().for_each(|&operand| readers[operand].push(index)),
             Op::Store(value, access) | Op::Reduce(_, value, access) => {
                 sinks[*value].push((coder.new_cursor(), access.buffer))
@@ -96,11 +28,8 @@ pub(super) fn compile(group: &Group) -> Compiled {
         }
     }
     let streams = coder.cursors;
-    let is_loaded = |value: usize| matches!(ops[value], Op::Load(_));
-    let dtype = |value: usize| match &ops[value] {
-        Op::Apply(_, _, dtype) => *dtype,
-        op => op.access().map_or(DType::F32, |access| access.dtype),
-    };
+    let is_loaded = |value: usize| matches!(ops[value], Op::Load(_) | Op::Sparse { .. });
+
     // Loads are lazy, so a store has to wait if what it overwrites is still to be read.
     let still_read = |buffer: usize, after: usize| {
         let loads = (0..ops.len()).filter(|&load| matches!(&ops[load], Op::Load(access) if access.buffer == buffer));
@@ -111,11 +40,8 @@ pub(super) fn compile(group: &Group) -> Compiled {
     }
     let mut postponed = Vec::new();
     for (value, op) in ops.iter().enumerate() {
-        let Op::Apply(prim, operands, _) = op else { continue };
-        coder.apply(
-            codes(prim, dtype(operands[operands.len() - 1])).expect("only supported primitives are fused"),
-            operands,
-        );
+        let (Op::Apply(_, operands, _), Some(codes)) = (op, codes_of(group, value)) else { continue };
+        coder.apply(codes, operands);
         coder.accumulator = Some(value);
         for &operand in operands.iter().filter(|&&operand| readers[operand].last() == Some(&value)) {
             if postponed.iter().all(|&(held, _)| held != operand) {

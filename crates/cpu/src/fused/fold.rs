@@ -4,12 +4,13 @@ use fearless_simd::prelude::*;
 use ringstep_ir::eval::identity_f64;
 use ringstep_ir::{BinaryOp, Layout};
 
+use super::lanes::{Immediate, Lanes, Unit};
 use super::math;
 
 /// One of the four folds of floats.
 trait Fold {
     const OP: BinaryOp;
-    fn vectors<S: Simd>(x: S::f32s, y: S::f32s) -> S::f32s;
+    fn vectors<U: Unit>(x: Lanes<U>, y: Lanes<U>) -> Lanes<U>;
     fn scalars(x: f32, y: f32) -> f32;
 }
 
@@ -20,10 +21,18 @@ macro_rules! folds {
         impl Fold for $op {
             const OP: BinaryOp = BinaryOp::$op;
             #[inline(always)]
-            fn vectors<S: Simd>($x: S::f32s, $y: S::f32s) -> S::f32s { $vectors }
+            fn vectors<U: Unit>($x: Lanes<U>, $y: Lanes<U>) -> Lanes<U> { $vectors }
             #[inline(always)]
             fn scalars($x: f32, $y: f32) -> f32 { $scalars }
         })*
+
+        #[cfg(target_arch = "x86_64")]
+        pub(super) fn combine<U: Unit>(op: BinaryOp, x: Lanes<U>, y: Lanes<U>) -> Lanes<U> {
+            match op {
+                $(BinaryOp::$op => $op::vectors(x, y),)*
+                _ => unreachable!("floats do not fold with {op:?}"),
+            }
+        }
 
         /// Folds `values`, which are the positions from `start` on, into the elements of `totals` that `layout`
         /// gives for those. Its innermost stride is 0 or 1.
@@ -40,8 +49,8 @@ macro_rules! folds {
 folds! {
     Add: |x, y| x + y, x + y;
     Mul: |x, y| x * y, x * y;
-    Max: |x, y| math::max::<S>(x, y), if x > y || x.is_nan() { x } else { y };
-    Min: |x, y| math::min::<S>(x, y), if x < y || x.is_nan() { x } else { y };
+    Max: |x, y| math::max(x, y), if x > y || x.is_nan() { x } else { y };
+    Min: |x, y| math::min(x, y), if x < y || x.is_nan() { x } else { y };
 }
 
 pub(super) fn identity(op: BinaryOp) -> f32 {
@@ -71,18 +80,19 @@ fn fold_with<S: Simd, F: Fold>(simd: S, values: &[f32], layout: &Layout, start: 
 fn total<S: Simd, F: Fold>(simd: S, values: &[f32]) -> f32 {
     let lanes = S::f32s::LEN;
     // Four chains hide the latency of one addition.
-    let mut chains = [S::f32s::splat(simd, identity(F::OP)); 4];
+    let mut chains = [Lanes(Immediate(simd), S::f32s::splat(simd, identity(F::OP))); 4];
     let mut blocks = values.chunks_exact(4 * lanes);
     for block in &mut blocks {
         for (chain, vector) in chains.iter_mut().zip(block.chunks_exact(lanes)) {
-            *chain = F::vectors::<S>(*chain, S::f32s::from_slice(simd, vector));
+            *chain = F::vectors(*chain, Lanes(chain.0, S::f32s::from_slice(simd, vector)));
         }
     }
-    let mut all = F::vectors::<S>(F::vectors::<S>(chains[0], chains[1]), F::vectors::<S>(chains[2], chains[3]));
+    let mut all = F::vectors(F::vectors(chains[0], chains[1]), F::vectors(chains[2], chains[3]));
     let mut vectors = blocks.remainder().chunks_exact(lanes);
     for vector in &mut vectors {
-        all = F::vectors::<S>(all, S::f32s::from_slice(simd, vector));
+        all = F::vectors(all, Lanes(all.0, S::f32s::from_slice(simd, vector)));
     }
+    let all = all.1;
     let mut total = match F::OP {
         BinaryOp::Add => all.reduce_sum(),
         BinaryOp::Mul => all.reduce_product(),

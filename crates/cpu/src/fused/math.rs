@@ -4,7 +4,7 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI, LOG2_E};
 
-use fearless_simd::prelude::*;
+use super::lanes::{Lanes, Unit};
 
 /// ln 2 in two parts, the first so short that its product with an exponent is exact.
 const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
@@ -38,8 +38,8 @@ const ERFC: [f32; 9] = [
 ];
 
 #[inline(always)]
-fn polynomial<S: Simd, const TERMS: usize>(simd: S, x: S::f32s, coefficients: [f32; TERMS]) -> S::f32s {
-    let mut sum = S::f32s::splat(simd, coefficients[TERMS - 1]);
+fn polynomial<U: Unit, const TERMS: usize>(x: Lanes<U>, coefficients: [f32; TERMS]) -> Lanes<U> {
+    let mut sum = x.with(coefficients[TERMS - 1]);
     for index in (0..TERMS - 1).rev() {
         sum = sum.mul_add(x, coefficients[index]);
     }
@@ -47,146 +47,138 @@ fn polynomial<S: Simd, const TERMS: usize>(simd: S, x: S::f32s, coefficients: [f
 }
 
 #[inline(always)]
-pub(super) fn max<S: Simd>(x: S::f32s, y: S::f32s) -> S::f32s {
-    (x.simd_gt(y) | x.is_nan()).select(x, y)
+pub(crate) fn max<U: Unit>(x: Lanes<U>, y: Lanes<U>) -> Lanes<U> {
+    x.not_equal(x).select(x, x.larger(y))
 }
 
 #[inline(always)]
-pub(super) fn min<S: Simd>(x: S::f32s, y: S::f32s) -> S::f32s {
-    (x.simd_lt(y) | x.is_nan()).select(x, y)
+pub(crate) fn min<U: Unit>(x: Lanes<U>, y: Lanes<U>) -> Lanes<U> {
+    x.not_equal(x).select(x, x.smaller(y))
 }
 
-/// Every instruction set's own maximum passes on a NaN in its second operand.
 #[inline(always)]
-fn clamp<S: Simd>(simd: S, x: S::f32s, low: f32, high: f32) -> S::f32s {
-    if cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) && !simd.level().is_fallback() {
-        return S::f32s::splat(simd, high).min(S::f32s::splat(simd, low).max(x));
-    }
-    x.simd_lt(low).select(S::f32s::splat(simd, low), x.simd_gt(high).select(S::f32s::splat(simd, high), x))
+pub(crate) fn sign<U: Unit>(x: Lanes<U>) -> Lanes<U> {
+    x.with(0.0).less(x).select(1.0, x.less(0.0).select(-1.0, x.abs()))
 }
 
-/// `n` and `p` such that `exp(x) = 2^n (1 + p)`.
 #[inline(always)]
-fn exp_parts<S: Simd>(simd: S, x: S::f32s) -> (S::i32s, S::f32s) {
-    let shifted = x.mul_add(LOG2_E, ROUNDER);
-    let n = shifted - ROUNDER;
+fn clamp<U: Unit>(x: Lanes<U>, low: f32, high: f32) -> Lanes<U> {
+    x.with(high).smaller(x.with(low).larger(x))
+}
+
+/// `n + 127` and `p` such that `exp(x) = 2^n (1 + p)`. The first is right in its low bits only.
+#[inline(always)]
+fn exp_parts<U: Unit>(x: Lanes<U>) -> (Lanes<U>, Lanes<U>) {
+    let shifted = x.mul_add(LOG2_E, ROUNDER + 127.0);
+    let n = shifted - (ROUNDER + 127.0);
     let r = n.mul_add(-LN_2[1], n.mul_add(-LN_2[0], x));
-    (shifted.bitcast::<S::i32s>() - ROUNDER.to_bits() as i32, (r * r).mul_add(polynomial(simd, r, EXPM1), r))
+    (shifted, (r * r).mul_add(polynomial(r, EXPM1), r))
 }
 
-/// `2^n`, or 0 for `n = -127`.
+/// `2^n` given `n + 127`, or 0 for `n = -127`.
 #[inline(always)]
-fn power_of_two<S: Simd>(n: S::i32s) -> S::f32s {
-    ((n + 127) << 23u32).bitcast()
+fn power_of_two<U: Unit>(biased: Lanes<U>) -> Lanes<U> {
+    biased.shifted(23)
 }
 
 #[inline(always)]
-pub(crate) fn exp<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    let (n, p) = exp_parts(simd, clamp(simd, x, -104.0, 89.0));
+pub(crate) fn exp<U: Unit>(x: Lanes<U>) -> Lanes<U> {
+    let (biased, p) = exp_parts(clamp(x, -104.0, 89.0));
     // In two halves, since 2^n alone can be out of range where the result is not.
-    let half = n >> 1u32;
-    (p + 1.0) * power_of_two::<S>(half) * power_of_two::<S>(n - half)
+    let both = biased.int_plus(127);
+    let half = both.shifted(-1);
+    let first = power_of_two(half);
+    p.mul_add(first, first) * power_of_two(both.int_minus(half))
 }
 
 #[inline(always)]
-pub(crate) fn expm1<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    let (n, p) = exp_parts(simd, clamp(simd, x, -20.0, 89.0));
-    let half_scale = power_of_two::<S>(n - 1);
+pub(crate) fn expm1<U: Unit>(x: Lanes<U>) -> Lanes<U> {
+    let (biased, p) = exp_parts(clamp(x, -20.0, 89.0));
+    let half_scale = power_of_two(biased.int_minus(1));
     half_scale.mul_add(p, half_scale - 0.5) * 2.0
 }
 
 #[inline(always)]
-pub(crate) fn sigmoid<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    let (n, p) = exp_parts(simd, clamp(simd, -x, -87.0, 89.0));
-    S::f32s::splat(simd, 1.0) / (p + 1.0).mul_add(power_of_two::<S>(n), 1.0)
+pub(crate) fn sigmoid<U: Unit>(x: Lanes<U>) -> Lanes<U> {
+    let (biased, p) = exp_parts(clamp(-x, -87.0, 89.0));
+    x.with(1.0) / (p + 1.0).mul_add(power_of_two(biased), 1.0)
 }
 
 #[inline(always)]
-pub(crate) fn tanh<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    let (n, p) = exp_parts(simd, clamp(simd, x + x, -20.0, 20.0));
-    let scale = power_of_two::<S>(n);
-    let grown = scale.mul_add(p, scale - 1.0);
+pub(crate) fn tanh<U: Unit>(x: Lanes<U>) -> Lanes<U> {
+    let (biased, p) = exp_parts(clamp(x + x, -20.0, 20.0));
+    let scale = power_of_two(biased);
+    let grown = p.mul_add(scale, scale - 1.0);
     grown / (grown + 2.0)
 }
 
 #[inline(always)]
-pub(crate) fn log<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+pub(crate) fn log<U: Unit>(x: Lanes<U>) -> Lanes<U> {
     // x = 2^n m with m in [sqrt(1/2), sqrt(2)), and log(m) = 2 atanh((m - 1) / (m + 1)).
-    let bits: S::i32s = x.bitcast();
-    let exponent = (bits - FRAC_1_SQRT_2.to_bits() as i32) >> 23u32;
-    let (m, n): (S::f32s, S::f32s) = ((bits - (exponent << 23u32)).bitcast(), exponent.to_float());
+    let exponent = x.int_minus(FRAC_1_SQRT_2.to_bits() as i32).shifted(-23);
+    let (m, n) = (x.int_minus(exponent.shifted(23)), exponent.int_to_float());
     let s = (m - 1.0) / (m + 1.0);
-    let series = s * polynomial(simd, s * s, [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0]);
+    let series = s * polynomial(s * s, [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0]);
     let ordinary = n.mul_add(LN_2[0], n.mul_add(LN_2[1], series));
-    let special = x
-        .simd_lt(0.0)
-        .select(S::f32s::splat(simd, f32::NAN), x.simd_le(0.0).select(S::f32s::splat(simd, f32::NEG_INFINITY), x));
-    (x.simd_gt(0.0) & x.simd_lt(f32::INFINITY)).select(ordinary, special)
+    let special = x.less(0.0).select(f32::NAN, x.less_equal(0.0).select(f32::NEG_INFINITY, x));
+    x.with(0.0).less(x).and(x.less(f32::INFINITY)).select(ordinary, special)
 }
 
 #[inline(always)]
-pub(crate) fn log1p<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+pub(crate) fn log1p<U: Unit>(x: Lanes<U>) -> Lanes<U> {
     // The quotient undoes the rounding of the sum.
     let sum = x + 1.0;
-    (sum.simd_eq(1.0) | sum.simd_eq(f32::INFINITY)).select(x, log(simd, sum) * (x / (sum - 1.0)))
+    sum.equal(1.0).or(sum.equal(f32::INFINITY)).select(x, log(sum) * (x / (sum - 1.0)))
 }
 
 /// The sine of `x` and so many quarter turns. `exact` is the same function, for angles of many turns.
 #[inline(always)]
-fn turned_sine<S: Simd>(simd: S, x: S::f32s, quarters: i32, exact: fn(f64) -> f64) -> S::f32s {
+fn turned_sine<U: Unit>(x: Lanes<U>, quarters: i32, exact: fn(f64) -> f64) -> Lanes<U> {
+    const MAX_ANGLE: f32 = 6000.0;
     let shifted = x.mul_add(FRAC_2_PI, ROUNDER);
-    let (n, quadrant) = (shifted - ROUNDER, shifted.bitcast::<S::i32s>() + quarters);
+    let (n, quadrant) = (shifted - ROUNDER, shifted.int_plus(quarters));
     let mut r = x;
     for part in QUARTER_TURN {
         r = n.mul_add(-part, r);
     }
-    let sine = r * polynomial(simd, r * r, [1.0, -1.0 / 6.0, 1.0 / 120.0, -1.0 / 5040.0, 1.0 / 362_880.0]);
-    let cosine = polynomial(simd, r * r, [1.0, -0.5, 1.0 / 24.0, -1.0 / 720.0, 1.0 / 40_320.0]);
-    let magnitude: S::i32s = (quadrant & 1).simd_eq(0).select(sine.bitcast::<S::i32s>(), cosine.bitcast());
-    let mut value: S::f32s = (magnitude ^ ((quadrant & 2) << 30u32)).bitcast();
-    const MAX_ANGLE: f32 = 6000.0;
-    if x.abs().simd_gt(MAX_ANGLE).any_true() {
-        for (value, &x) in value.as_mut_slice().iter_mut().zip(x.as_slice()).filter(|(_, x)| x.abs() > MAX_ANGLE) {
-            *value = exact(x.into()) as f32;
-        }
-    }
-    value
+    let sine = r * polynomial(r * r, [1.0, -1.0 / 6.0, 1.0 / 120.0, -1.0 / 5040.0, 1.0 / 362_880.0]);
+    let cosine = polynomial(r * r, [1.0, -0.5, 1.0 / 24.0, -1.0 / 720.0, 1.0 / 40_320.0]);
+    let value = quadrant.and(1).int_equal(0).select(sine, cosine).flipped_by(quadrant.shifted(30));
+    Lanes(x.0, x.0.beyond(x.1, MAX_ANGLE, value.1, exact))
 }
 
 #[inline(always)]
-pub(crate) fn sin<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    turned_sine(simd, x, 0, f64::sin)
+pub(crate) fn sin<U: Unit>(x: Lanes<U>) -> Lanes<U> {
+    turned_sine(x, 0, f64::sin)
 }
 
 #[inline(always)]
-pub(crate) fn cos<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    turned_sine(simd, x, 1, f64::cos)
+pub(crate) fn cos<U: Unit>(x: Lanes<U>) -> Lanes<U> {
+    turned_sine(x, 1, f64::cos)
 }
 
 /// `erfc(|x|)`.
 #[inline(always)]
-fn tail<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    let x = clamp(simd, x.abs(), 0.0, 10.2);
-    let t = S::f32s::splat(simd, 2.0) / (x + 2.0);
+fn tail<U: Unit>(x: Lanes<U>) -> Lanes<U> {
+    let x = x.with(10.2).smaller(x.abs());
+    let t = x.with(2.0) / (x + 2.0);
     // The square of the leading twelve bits is exact, and the rest is small enough for a short series.
-    let head: S::f32s = (x.to_bits() & 0xffff_f000).bitcast();
+    let head = x.and(!0xfff);
     let rest = (head - x) * (head + x);
-    let (n, p) = exp_parts(simd, clamp(simd, -(head * head), -88.0, 0.0));
+    let (biased, p) = exp_parts(x.with(-88.0).larger(-(head * head)));
     (p + 1.0)
-        * polynomial(simd, rest, [1.0, 1.0, 0.5, 1.0 / 6.0, 1.0 / 24.0])
-        * (t * polynomial(simd, t, ERFC))
-        * power_of_two::<S>(n)
+        * polynomial(rest, [1.0, 1.0, 0.5, 1.0 / 6.0, 1.0 / 24.0])
+        * (t * polynomial(t, ERFC))
+        * power_of_two(biased)
 }
 
 #[inline(always)]
-pub(crate) fn erfc<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    let tail = tail(simd, x);
-    x.simd_lt(0.0).select(S::f32s::splat(simd, 2.0) - tail, tail)
+pub(crate) fn erfc<U: Unit>(x: Lanes<U>) -> Lanes<U> {
+    let tail = tail(x);
+    x.less(0.0).select(x.with(2.0) - tail, tail)
 }
 
 #[inline(always)]
-pub(crate) fn erf<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    x.abs()
-        .simd_lt(1.0)
-        .select(x * polynomial(simd, x * x, ERF), (S::f32s::splat(simd, 1.0) - tail(simd, x)).copysign(x))
+pub(crate) fn erf<U: Unit>(x: Lanes<U>) -> Lanes<U> {
+    x.abs().less(1.0).select(x * polynomial(x * x, ERF), (x.with(1.0) - tail(x)).flipped_by(x))
 }

@@ -214,6 +214,7 @@ impl Chunked {
             match op {
                 Op::Apply(_, operands, _) => operands.iter().for_each(|&operand| last_use[operand] = index),
                 &Op::Reduce(_, value, _) => last_use[value] = index,
+                Op::Sparse { .. } => {}
                 Op::Store(value, access) => {
                     (last_use[*value], _) = (index, first_store[*value].get_or_insert(access));
                 }
@@ -231,6 +232,7 @@ impl Chunked {
             let mut in_memory =
                 |access: &Access| Value { place: Place::Memory(view(&mut coder, access)), dtype: access.dtype };
             match op {
+                Op::Sparse { .. } => return Err(error!(Internal, "only the float32 machine reads sparse tables")),
                 Op::Load(_) if values[index].is_some() => {}
                 Op::Load(access) => {
                     let view = view(&mut coder, access);

@@ -9,6 +9,7 @@ use ringstep_tensor::{Bool, Complex32, Complex64, DType, Element, dispatch};
 
 use super::number::Number;
 use super::{functions, vectorized, with_constant};
+use crate::fused::lanes::{Immediate, Lanes};
 use crate::fused::math;
 
 /// Fills the last argument from the operands, of which it ignores those that the primitive lacks.
@@ -242,17 +243,18 @@ impl SimdTask for Elementary<'_> {
             } else {
                 vector.as_mut_slice()[..x.len()].copy_from_slice(x);
             }
-            let vector = match op {
-                UnaryOp::Exp => math::exp(simd, vector),
-                UnaryOp::Expm1 => math::expm1(simd, vector),
-                UnaryOp::Log => math::log(simd, vector),
-                UnaryOp::Log1p => math::log1p(simd, vector),
-                UnaryOp::Sigmoid => math::sigmoid(simd, vector),
-                UnaryOp::Tanh => math::tanh(simd, vector),
-                UnaryOp::Erf => math::erf(simd, vector),
-                UnaryOp::Erfc => math::erfc(simd, vector),
-                UnaryOp::Sin => math::sin(simd, vector),
-                _ => math::cos(simd, vector),
+            let argument = Lanes(Immediate(simd), vector);
+            let Lanes(_, vector) = match op {
+                UnaryOp::Exp => math::exp(argument),
+                UnaryOp::Expm1 => math::expm1(argument),
+                UnaryOp::Log => math::log(argument),
+                UnaryOp::Log1p => math::log1p(argument),
+                UnaryOp::Sigmoid => math::sigmoid(argument),
+                UnaryOp::Tanh => math::tanh(argument),
+                UnaryOp::Erf => math::erf(argument),
+                UnaryOp::Erfc => math::erfc(argument),
+                UnaryOp::Sin => math::sin(argument),
+                _ => math::cos(argument),
             };
             if result.len() == lanes {
                 vector.store_slice(result);

@@ -86,12 +86,21 @@ impl<'b> Loop<'b> {
         stacked.iter().try_for_each(|&value| trial.stack(value).map(|_| ()))?;
         wanted.extend(trial.into_missing());
 
-        let kept: Vec<_> = (0..next.len()).filter(|&carry| sunk[carry].is_none()).collect();
+        // A carry that no step reads needs no place of its own if another is given the same values.
+        let source = |x: Expr<'b>| x.operands_if(|prim| matches!(prim, Prim::Reshape(_))).map_or(x, |inner| inner[0]);
+        let is_read = |carry: usize| users.has(self.carries[carry].1);
+        let looped = || (0..next.len()).filter(|&carry| sunk[carry].is_none());
+        let stand_in = |carry: usize| {
+            let is_twin =
+                |&other: &usize| !is_read(carry) && is_read(other) && source(next[other]) == source(next[carry]);
+            looped().find(is_twin).unwrap_or(carry)
+        };
+        let kept: Vec<_> = looped().filter(|&carry| stand_in(carry) == carry).collect();
         let carries: Vec<_> = kept.iter().map(|&carry| (self.carries[carry], next[carry])).collect();
-        let mut finals = self.scan(&carries, &wanted, &inner_effects, &mut stacker)?.into_iter();
-        let finals = self.carries.iter().zip(&sunk).map(|(&(initial, _), chain)| match chain {
+        let finals = self.scan(&carries, &wanted, &inner_effects, &mut stacker)?;
+        let finals = self.carries.iter().zip(&sunk).enumerate().map(|(carry, (&(initial, _), chain))| match chain {
             Some(chain) => sink::total(initial, chain, &mut stacker),
-            None => Ok(finals.next().expect("every carry that is not sunk has a final value")),
+            None => finals[kept.partition_point(|&held| held < stand_in(carry))].reshape(initial.shape()),
         });
         Ok((finals.collect::<Result<_>>()?, stacked.iter().map(|&value| stacker.stack(value)).collect::<Result<_>>()?))
     }

@@ -31,6 +31,10 @@ impl Users {
         Self(users)
     }
 
+    pub fn has(&self, value: Expr) -> bool {
+        self.0.contains_key(&value.value())
+    }
+
     /// The way from a carry to its next value, if it is all additions and scatters, and nothing else looks on.
     pub fn chain<'b>(&self, mut current: Expr<'b>, next: Expr<'b>) -> Option<Chain<'b>> {
         let mut chain = Vec::new();
@@ -77,6 +81,16 @@ fn are_distinct(indices: Expr) -> Result<bool> {
     Ok(FxHashSet::from_iter(known.to_vec::<i64>()?).len() == known.count())
 }
 
+/// Whether a stack is a view that takes its source's steps from last to first.
+fn is_reversed(stack: Expr) -> bool {
+    let node = stack.node();
+    match node.prim {
+        Prim::Slice(spans) => spans[0].step < 0,
+        Prim::Reshape(_) | Prim::Transpose(_) => is_reversed(stack.builder().expr(node.operands[0])),
+        _ => false,
+    }
+}
+
 fn sum_over_steps<'b>(term: Expr<'b>, stacker: &mut Stacker<'b>, depth: usize) -> Result<Expr<'b>> {
     const MAX_DEPTH: usize = 16;
     let (prim, operands) = (term.node().prim, term.operands_if(|_| depth < MAX_DEPTH).unwrap_or_default());
@@ -91,7 +105,11 @@ fn sum_over_steps<'b>(term: Expr<'b>, stacker: &mut Stacker<'b>, depth: usize) -
             return base.scatter(stacker.stack(indices)?, stacker.stack(rows)?, at, op);
         }
         // The builder turns the sum of these products into a single one.
-        (Prim::Dot, &[lhs, rhs]) if term.rank() == 2 => stacker.stack(lhs)?.dot(stacker.stack(rhs)?)?,
+        (Prim::Dot, &[lhs, rhs]) if term.rank() == 2 => {
+            let [lhs, rhs] = [stacker.stack(lhs)?, stacker.stack(rhs)?];
+            // The order of the terms is free, so take the one in which the factors lie in memory.
+            if is_reversed(lhs) || is_reversed(rhs) { lhs.reverse(0)?.dot(rhs.reverse(0)?)? } else { lhs.dot(rhs)? }
+        }
         _ if term.count().saturating_mul(stacker.length) > MAX_KEPT => {
             bail!(ResourceExhausted, "the terms are too large to keep")
         }

@@ -115,6 +115,8 @@ impl<'b> Stacker<'b> {
             (Dependence::Index, Prim::Gather(_) | Prim::Dot) => Some(0),
             (Dependence::Index, _) => (!ty.dtype.is_float() && ty.count() <= SMALL).then_some(0),
             (Dependence::None, Prim::Const(_)) if ty.count() <= SMALL => None,
+            // A product reads a transposed matrix where it is.
+            (Dependence::None, Prim::Transpose(_)) if ty.shape.rank() == 2 => None,
             (Dependence::None, _) => Some(1),
         }
     }

@@ -4,7 +4,7 @@ use ringstep_tensor::DType;
 
 use super::fuse::Fuser;
 use super::{Access, Repeat, Schedule, Step, Transfer};
-use crate::{Collective, Layout, Node, Prim, Scan, Type, Value};
+use crate::{Collective, Layout, Node, Prim, Scan, Span, Type, Value};
 
 impl Fuser<'_> {
     /// A sequence in memory with each element contiguous, and the distance between its elements.
@@ -30,9 +30,13 @@ impl Fuser<'_> {
         let params: Vec<_> = node.operands.iter().enumerate().map(param).collect();
         let mut outputs = params[..scan.carries].to_vec();
         outputs.iter().for_each(|(carry, _)| self.producers[carry.buffer] = Some(self.steps.len()));
-        for output in &scan.body.outputs[scan.carries..] {
-            let stack = self.next_result(&Type::new(output.ty.dtype, [scan.length, output.ty.count()]));
-            outputs.push((stack, output.ty.count() as isize));
+        // A loop that reads its sequences from the end, as a gradient does, has its stacks reversed afterwards.
+        let step = if params.iter().any(|(_, stride)| *stride < 0) { -1 } else { 1 };
+        let order = Span { start: if step < 0 { scan.length - 1 } else { 0 }, len: scan.length, step };
+        for ty in scan.body.outputs[scan.carries..].iter().map(|output| &output.ty) {
+            let (stack, count) = (self.next_result(&Type::new(ty.dtype, [scan.length, ty.count()])), ty.count());
+            let layout = stack.layout.slice(&[order, (0..count).into()]);
+            outputs.push((Access { layout, ..stack }, step * count as isize));
         }
         let pointers = (params.len() + outputs.len() + 1) * size_of::<usize>();
         let memory = self.next_result(&Type::new(DType::U8, [body.arena_bytes + pointers]));

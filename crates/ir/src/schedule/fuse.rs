@@ -28,6 +28,8 @@ struct State {
     home: Option<usize>,
     /// Where the value is in memory. Behind a reshape the axes may differ from the value's.
     access: Option<Access>,
+    /// Its indices and rows, if it is a few rows in a table of zeros. Each group that needs it reads those.
+    sparse: Option<Box<[Access; 2]>>,
 }
 
 pub(super) struct Fuser<'g> {
@@ -38,6 +40,8 @@ pub(super) struct Fuser<'g> {
     states: Vec<State>,
     /// How often each value is used, directly or through reshapes.
     pub uses: Vec<usize>,
+    /// The products that are made in transposed order.
+    flipped: BTreeSet<Value>,
     /// The step of each `Scan` and `Start`.
     pub compound: FxHashMap<Value, usize>,
     pub steps: Vec<(Time, Step)>,
@@ -48,8 +52,8 @@ pub(super) struct Fuser<'g> {
     /// The position of a value among a step's operations.
     members: FxHashMap<(usize, Value), usize>,
     /// The groups of the slower kind.
-    general: BTreeSet<usize>,
-    /// The last group that read each buffer whole.
+    pub general: BTreeSet<usize>,
+    /// The last group that read each buffer, other than through a broadcast.
     last_loader: FxHashMap<usize, usize>,
     /// The step after which variables may be overwritten, once it exists.
     pub fence: Option<usize>,
@@ -65,6 +69,7 @@ impl<'g> Fuser<'g> {
             roots: Vec::with_capacity(graph.nodes.len()),
             states: vec![State::default(); graph.nodes.len()],
             uses: vec![0; graph.nodes.len()],
+            flipped: BTreeSet::new(),
             compound: FxHashMap::default(),
             steps: Vec::new(),
             buffers: Vec::new(),
@@ -86,6 +91,7 @@ impl<'g> Fuser<'g> {
         }
         // Parameter `i` is buffer `i`.
         graph.params.iter().enumerate().for_each(|(index, ty)| drop(fuser.buffer(Memory::Param(index), ty, None)));
+        fuser.flipped = fuser.products_read_transposed();
         let in_place = fuser.scatters_into_variables();
         graph.iter().filter(|(value, _)| !in_place.contains(value)).for_each(|(value, node)| fuser.visit(value, node));
         fuser.write_outputs(&in_place);
@@ -105,6 +111,10 @@ impl<'g> Fuser<'g> {
 
     fn state(&self, value: Value) -> &State {
         &self.states[self.root(value).index()]
+    }
+
+    pub fn access(&self, value: Value) -> Option<&Access> {
+        self.state(value).access.as_ref()
     }
 
     pub fn is_pending(&self, value: Value) -> bool {
@@ -129,7 +139,7 @@ impl<'g> Fuser<'g> {
         index
     }
 
-    fn time(&self, step: Option<usize>) -> Time {
+    pub fn time(&self, step: Option<usize>) -> Time {
         step.map_or((0, 0), |step| self.steps[step].0)
     }
 
@@ -167,7 +177,13 @@ impl<'g> Fuser<'g> {
                 self.append(step, Op::Reduce(op, member, Access { layout, ..result.clone() }));
                 result
             }
-            prim if fuses && !matches!(prim, Prim::Reduce(..)) => {
+            Prim::Scatter(..) if fuses && self.is_sparse(node) => {
+                let operands = [1, 2].map(|operand| self.contiguous(node.operands[operand]));
+                self.states[value.index()].sparse = Some(operands.into());
+                return;
+            }
+            &Prim::Concat(axis) => self.join_in_groups(node, axis).unwrap_or_else(|| self.single(value, node)),
+            prim if fuses && !matches!(prim, Prim::Reduce(..) | Prim::Scatter(..)) => {
                 let size = 1 + node.operands.iter().map(|&operand| self.state(operand).pending).sum::<usize>();
                 self.states[value.index()].pending = size;
                 if size > MAX_PENDING {
@@ -192,11 +208,13 @@ impl<'g> Fuser<'g> {
         }
         let result = if in_place { self.expendable(node.operands[0]) } else { self.next_result(&node.ty) };
         let epilogue = tuned.then(|| Group { count: node.ty.count(), ops: Vec::new() });
-        let single = Single { prim: node.prim.clone(), operands, result: (result.clone(), node.ty.clone()), epilogue };
+        let mut single =
+            Single { prim: node.prim.clone(), operands, result: (result.clone(), node.ty.clone()), epilogue };
+        let flipped = (tuned && self.flipped.contains(&value)).then(|| single.flip());
         let step = self.push(Step::Single(single.into()), None);
         self.producers[result.buffer] = Some(step);
-        self.states[value.index()].home = tuned.then_some(step);
-        result
+        self.states[value.index()].home = (tuned && flipped.is_none()).then_some(step);
+        flipped.unwrap_or(result)
     }
 
     /// The value in memory, in any layout.
@@ -264,20 +282,27 @@ impl<'g> Fuser<'g> {
         if self.is_whole_intermediate(&access) { access } else { self.copy_of(value) }
     }
 
-    fn append(&mut self, step: usize, op: Op) -> usize {
+    pub fn append(&mut self, step: usize, op: Op) -> usize {
         let ops = &mut self.steps[step].1.group_mut().expect("only groups are joined").ops;
         ops.push(op);
         ops.len() - 1
     }
 
+    pub fn latest(&self, steps: impl IntoIterator<Item = usize>) -> Option<usize> {
+        steps.into_iter().max_by_key(|&step| self.steps[step].0)
+    }
+
     /// The step that a value which is no longer pending becomes available in.
     fn producer(&self, value: Value) -> Option<usize> {
         let state = self.state(value);
-        state.home.or_else(|| self.producers[state.access.as_ref()?.buffer])
+        match &state.sparse {
+            Some(operands) => self.latest(operands.iter().filter_map(|operand| self.producers[operand.buffer])),
+            None => state.home.or_else(|| self.producers[state.access.as_ref()?.buffer]),
+        }
     }
 
     /// Makes a value a member of a group that can hold its `reduction` too, and returns the step and the position in it.
-    fn place(&mut self, value: Value, reduction: Option<&Node>) -> (usize, usize) {
+    pub fn place(&mut self, value: Value, reduction: Option<&Node>) -> (usize, usize) {
         let (mut cone, mut leaves, mut stack) = (BTreeSet::new(), BTreeSet::new(), vec![self.root(value)]);
         while let Some(next) = stack.pop() {
             if !self.is_pending(next) {
@@ -289,27 +314,52 @@ impl<'g> Fuser<'g> {
         let last_dtype = |node: &Node| self.graph[node.operands[node.operands.len() - 1]].ty.dtype;
         let mut nodes = cone.iter().map(|&member| &self.graph[member]).chain(reduction);
         let is_general = nodes.any(|node| self.backend.is_general(node, last_dtype(node)));
-        let step = self.choose_step(self.graph[value].ty.count(), &leaves, reduction.is_none(), is_general);
-        self.general.extend(is_general.then_some(step));
-        for leaf in leaves {
-            if !self.members.contains_key(&(step, leaf)) {
-                let stored = self.stored(leaf);
-                let access = self.safe_from_overwriting(stored);
-                if access.layout.is_contiguous() && matches!(self.steps[step].1, Step::Fused(_)) {
-                    self.last_loader.insert(access.buffer, step);
-                }
-                let member = self.append(step, Op::Load(access));
-                self.members.insert((step, leaf), member);
+        // The slower kind reads a sparse table from memory, like any other.
+        for &leaf in leaves.iter().filter(|_| is_general) {
+            if self.state(leaf).sparse.is_some() {
+                self.stored(leaf);
+                self.states[leaf.index()].sparse = None;
             }
         }
+        let step = self.choose_step(self.graph[value].ty.count(), &leaves, reduction.is_none(), is_general);
+        self.general.extend(is_general.then_some(step));
+        leaves.into_iter().for_each(|leaf| _ = self.member(leaf, step));
         for next in cone {
-            let node = &self.graph[next];
-            let operands = node.operands.iter().map(|&operand| self.members[&(step, self.root(operand))]).collect();
-            let member = self.append(step, Op::Apply(node.prim.clone(), operands, node.ty.dtype));
-            self.members.insert((step, next), member);
-            self.states[next.index()] = State { pending: 0, home: Some(step), access: None };
+            self.member(next, step);
+            self.states[next.index()] = State { home: Some(step), ..State::default() };
         }
         (step, self.members[&(step, self.root(value))])
+    }
+
+    /// The position of a value in a step, to which it is added if need be.
+    fn member(&mut self, value: Value, step: usize) -> usize {
+        if let Some(&member) = self.members.get(&(step, value)) {
+            return member;
+        }
+        let node = &self.graph[value];
+        let op = if self.is_pending(value) || self.is_worth_repeating(value, step) {
+            let operands = node.operands.iter().map(|&operand| self.member(self.root(operand), step)).collect();
+            Op::Apply(node.prim.clone(), operands, node.ty.dtype)
+        } else {
+            self.load(value, step)
+        };
+        let member = self.append(step, op);
+        *self.members.entry((step, value)).or_insert(member)
+    }
+
+    /// The operation with which a step reads a value from memory.
+    fn load(&mut self, value: Value, step: usize) -> Op {
+        if let Some(operands) = self.state(value).sparse.clone() {
+            let [indices, rows] = operands.map(|operand| self.snapshot(operand));
+            return Op::Sparse { indices, rows };
+        }
+        let stored = self.stored(value);
+        let access = self.safe_from_overwriting(stored);
+        if access.layout.collapsed().axes.iter().all(|axis| axis.1 != 0) && matches!(self.steps[step].1, Step::Fused(_))
+        {
+            self.last_loader.insert(access.buffer, step);
+        }
+        Op::Load(access)
     }
 
     /// The step that produces the last of the leaves, or one that reads a leaf anyway, or else a new one.
@@ -320,7 +370,7 @@ impl<'g> Fuser<'g> {
         may_be_epilogue: bool,
         is_general: bool,
     ) -> usize {
-        let last = leaves.iter().filter_map(|&leaf| self.producer(leaf)).max_by_key(|&step| self.steps[step].0);
+        let last = self.latest(leaves.iter().filter_map(|&leaf| self.producer(leaf)));
         let can_join = |&step: &usize| {
             let (time, held) = &self.steps[step];
             let has_room = held.group().is_some_and(|group| group.count == count && group.ops.len() <= MAX_PENDING);

@@ -4,10 +4,11 @@
 //! into [`Group`]s, each one pass over its elements, and a group may ride on a product as its epilogue. Every
 //! intermediate lives at a fixed offset of one arena, and variables are overwritten last, after every check.
 
+mod alternatives;
 mod arena;
 mod compound;
 mod fuse;
-
+mod indexed;
 mod outputs;
 mod print;
 
@@ -18,7 +19,7 @@ use crate::{BinaryOp, Collective, Graph, Layout, Node, Prim, Type};
 
 /// What the scheduler asks of a back end.
 pub trait Backend {
-    /// Whether a [`Group`] may hold this element-wise primitive or reduction, whose last operand has this dtype.
+    /// Whether a [`Group`] may hold this element-wise primitive, reduction or scatter, whose last operand has this dtype.
     fn fuses(&self, node: &Node, operand: DType) -> bool;
     /// Whether such a primitive needs a slower kind of group, which is no epilogue and which other work stays out of.
     fn is_general(&self, node: &Node, operand: DType) -> bool;
@@ -66,9 +67,12 @@ pub struct Access {
 pub enum Op {
     /// An element as it was before the group ran.
     Load(Access),
+    /// An element of a table of zeros to which `rows` are added at `indices`. Both are contiguous, and smaller than it.
+    #[allow(missing_docs)]
+    Sparse { indices: Access, rows: Access },
     /// An element-wise primitive, with the dtype of its result.
     Apply(Prim, SmallVec<[usize; 3]>, DType),
-    /// Writes to a contiguous view, which may be one that is also loaded.
+    /// Writes to a view. A contiguous one may also be loaded.
     Store(usize, Access),
     /// Folds into a view whose stride is 0 on the reduced axes, and which the group first sets to the identity.
     Reduce(BinaryOp, usize, Access),
@@ -157,10 +161,11 @@ impl Schedule {
 }
 
 impl Op {
-    /// The view that it reads or writes.
+    /// The view that it reads its elements from, or writes them to.
     pub fn access(&self) -> Option<&Access> {
         match self {
             Self::Load(access) | Self::Store(_, access) | Self::Reduce(_, _, access) => Some(access),
+            Self::Sparse { rows, .. } => Some(rows),
             Self::Apply(..) => None,
         }
     }
@@ -200,8 +205,10 @@ impl Step {
             Self::Fused(_) | Self::Sync(_) => {}
         }
         for op in self.group_mut().into_iter().flat_map(|group| &mut group.ops) {
-            if let Op::Load(access) | Op::Store(_, access) | Op::Reduce(_, _, access) = op {
-                visit(access);
+            match op {
+                Op::Load(access) | Op::Store(_, access) | Op::Reduce(_, _, access) => visit(access),
+                Op::Sparse { indices, rows } => [indices, rows].into_iter().for_each(&mut visit),
+                Op::Apply(..) => {}
             }
         }
     }

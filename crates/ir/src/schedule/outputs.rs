@@ -54,7 +54,7 @@ impl Fuser<'_> {
     }
 
     /// The same elements, in a copy from before the fence if they are part of an overwritten variable.
-    fn snapshot(&mut self, access: Access) -> Access {
+    pub(super) fn snapshot(&mut self, access: Access) -> Access {
         let (Some(fence), Some(_)) = (self.fence, self.overwriter(access.buffer)) else { return access };
         if !self.snapshots.contains_key(&access.buffer) {
             let to = self.next_result(&Type::new(DType::U8, [self.buffers[access.buffer].bytes]));

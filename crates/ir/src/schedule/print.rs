@@ -30,6 +30,9 @@ impl Schedule {
         };
         let statements = group.ops.iter().enumerate().filter_map(|(index, op)| match op {
             Op::Load(_) => None,
+            Op::Sparse { indices, rows } => {
+                Some(format!("t{index} = sparse({}, {})", self.name(indices), self.name(rows)))
+            }
             Op::Apply(prim, operands, _) => {
                 Some(format!("t{index} = {prim}({})", joined(operands.iter().map(|&at| operand(at)))))
             }

@@ -7,9 +7,10 @@
 use std::ops::Range;
 
 use super::Shape;
+use super::skipping::Skipping;
 use crate::pack::Pack;
 use crate::plan::{Call, Finisher, Part, Plan, Schedule};
-use crate::product::{Left, Product, Right, Rows, Tile};
+use crate::product::{Ahead, Fetching, Left, Product, Right, Rows, Tile};
 use crate::split::{L2_FLOATS, aligned_share, chunks, even_size, share, useful_threads, whole_lines};
 use crate::tail::BoundTail;
 use crate::{Isa, Packing};
@@ -40,6 +41,10 @@ pub struct Blocked {
     block_depth: usize,
     packs_left: bool,
     packs_right: bool,
+    /// Whether each strip fetches the next one's operands.
+    fetches_ahead: bool,
+    /// Whether each product looks for zeros in its left operand. Packed weights are quick enough without.
+    may_skip: bool,
 }
 
 impl Blocked {
@@ -57,24 +62,57 @@ impl Blocked {
         let block_depth = if !packs_right && span > COMPACT && panels > 1 {
             STREAMS.min(k)
         } else if n * MIN_DEPTH.min(k) <= L2_FLOATS {
-            even_size(k, MAX_DEPTH.min(L2_FLOATS / n))
+            // A transposed left operand is packed too, and takes its share of L2.
+            even_size(k, if shape.lhs[0] == 1 { MAX_DEPTH / 2 } else { MAX_DEPTH }.min(L2_FLOATS / n))
         } else {
             even_size(k, 2 * MIN_DEPTH)
         };
         let block_columns = even_size(panels, L2_FLOATS / block_depth.max(STREAMS) / tile.columns) * tile.columns;
         let packs_left =
             shape.lhs[0] == 1 && shape.lhs[1] > 2 * GROUP && block_depth * shape.lhs[1] > COMPACT / 2 && panels > 2;
-        Blocked { shape, isa, tile, grid, block_columns, block_depth, packs_left, packs_right }
+        // Operands that fit L2 are likely to be there, and a few rows have too little arithmetic to hide anything behind.
+        let fetches_ahead = m > 2 * tile.rows && shape.products().div_ceil(grid[0]) * (m + n) * k > 2 * L2_FLOATS;
+        let may_skip = !shape.rhs_is_steady && Skipping::suits(isa, [m, n, k], shape.lhs);
+        Blocked { shape, isa, tile, grid, block_columns, block_depth, packs_left, packs_right, fetches_ahead, may_skip }
     }
 
     fn packed_right_len(&self) -> usize {
         whole_lines(self.block_depth * if self.packs_right { self.block_columns } else { self.tile.columns })
     }
 
-    unsafe fn run_block(&self, block: &Block, finisher: &mut Finisher) {
+    /// Where a block's left operand has this row, and where its right operand begins.
+    fn operands(&self, block: &Block, row: usize) -> [*const f32; 2] {
+        let Shape { lhs, rhs, .. } = self.shape;
+        [
+            block.matrices[0].wrapping_add(row * lhs[0] + block.depth.start * lhs[1]),
+            block.matrices[1].wrapping_add(block.depth.start * rhs[0] + block.columns.start * rhs[1]),
+        ]
+    }
+
+    fn tiles(&self, rows: usize, columns: usize) -> usize {
+        rows.div_ceil(self.tile.rows) * columns.div_ceil(self.tile.columns)
+    }
+
+    /// The strip that begins at a block's `row`, to be fetched during so many tiles.
+    fn left_ahead(&self, block: &Block, row: usize, tiles: usize) -> Option<Ahead> {
+        let sizes = [STRIP.min(block.rows.end - row), block.depth.len()];
+        Ahead::new(self.operands(block, row)[0], sizes, self.shape.lhs, tiles)
+    }
+
+    fn right_ahead(&self, block: &Block, tiles: usize) -> Option<Ahead> {
+        let (depth, columns) = (block.depth.len(), block.columns.len());
+        let Some((packing, copy)) = self.packing().zip(block.packed) else {
+            return Ahead::new(self.operands(block, 0)[1], [depth, columns], self.shape.rhs, tiles);
+        };
+        let Right { data, step, panel } =
+            packing.right(copy, block.depth.start, block.columns.start / self.tile.columns);
+        Ahead::new(data, [columns.div_ceil(step), depth * step], [panel, 1], tiles)
+    }
+
+    unsafe fn run_block(&self, block: &Block, next: Option<&Block>, finisher: &mut Finisher) {
         let (Shape { n, lhs, rhs, .. }, tile) = (&self.shape, self.tile);
         let (depth, columns) = (block.depth.len(), block.columns.len());
-        let from = block.matrices[1].wrapping_add(block.depth.start * rhs[0] + block.columns.start * rhs[1]);
+        let from = self.operands(block, 0)[1];
         let mut right = Right::matrix(from, rhs[0], tile);
         if let Some((packing, copy)) = self.packing().zip(block.packed) {
             right = packing.right(copy, block.depth.start, block.columns.start / tile.columns);
@@ -88,8 +126,16 @@ impl Blocked {
         }
         let packed_rows: [usize; STRIP] = std::array::from_fn(|row| row / GROUP * GROUP * depth + row % GROUP);
         let tail = block.tail.filter(|_| block.is_last).map(|tail| tail.starting_at(block.columns.start));
+        let next_right = next
+            .filter(|_| self.fetches_ahead)
+            .and_then(|next| self.right_ahead(next, self.tiles(block.rows.len(), columns)));
         for strip in chunks(block.rows.clone(), STRIP) {
-            let from = block.matrices[0].wrapping_add(strip.start * lhs[0] + block.depth.start * lhs[1]);
+            let (from, tiles) = (self.operands(block, strip.start)[0], self.tiles(strip.len(), columns));
+            let next_left = match next {
+                _ if !self.fetches_ahead => None,
+                Some(next) if strip.end == block.rows.end => self.left_ahead(next, next.rows.start, tiles),
+                _ => self.left_ahead(block, strip.end, tiles),
+            };
             let mut left = Left::matrix(from, Rows::Strided(lhs[0]), depth, lhs[1]);
             if self.packs_left {
                 let to = block.scratch.wrapping_add(self.packed_right_len());
@@ -113,7 +159,7 @@ impl Blocked {
             };
             // SAFETY: this part alone writes the rectangle, which is finished after its last block.
             unsafe {
-                self.isa.execute(&product);
+                self.isa.execute(&Fetching(&product, [next_left.as_ref(), next_right.as_ref()]));
                 if block.is_last {
                     finisher.add_rectangle(out_rows, block.columns.clone(), *n);
                 }
@@ -142,7 +188,7 @@ impl Plan for Blocked {
         let part_scratch = self.packed_right_len() + if self.packs_left { STRIP * self.block_depth } else { 0 };
         Schedule {
             parts: self.grid.iter().product(),
-            part_scratch,
+            part_scratch: part_scratch.max(if self.may_skip { Skipping::SCRATCH } else { 0 }),
             terms: self.grid[3],
             finishes_late: self.grid[3] > 1,
         }
@@ -172,13 +218,30 @@ impl Plan for Blocked {
         let depth = share(k, terms, term);
         // In place, only whole vectors can be read; the ragged end is packed.
         let ragged = columns.end - if self.packs_right { 0 } else { columns.len() % self.isa.lanes() };
+        // Each block waits until the next is known, so that it can fetch that one's operands.
+        let mut waiting = None;
         for product in share(self.shape.products(), batch_parts, rest / column_parts / row_parts) {
+            let (matrices, mut columns) = (self.shape.matrices(call.operands, product), columns.clone());
+            if self.may_skip {
+                let skipping = Skipping {
+                    isa: self.isa,
+                    matrices,
+                    strides: [self.shape.lhs, self.shape.rhs],
+                    rows: rows.clone(),
+                    columns,
+                    depth: depth.clone(),
+                    out: (call.term(term), n, product * m),
+                    tail: call.tail.as_ref(),
+                };
+                // SAFETY: the rectangle is this part's, and no other block is running.
+                columns = unsafe { skipping.run(part.scratch, &mut part.finisher) };
+            }
             for rows in chunks(rows.clone(), BAND) {
                 let column_blocks = chunks(columns.start..ragged, self.block_columns);
                 for columns in column_blocks.chain(chunks(ragged..columns.end, self.block_columns)) {
                     for block_depth in chunks(depth.clone(), self.block_depth) {
                         let block = Block {
-                            matrices: self.shape.matrices(call.operands, product),
+                            matrices,
                             packed: call.packed,
                             tail: call.tail.as_ref(),
                             out: call.term(term),
@@ -190,12 +253,16 @@ impl Plan for Blocked {
                             is_last: block_depth.end == depth.end,
                             depth: block_depth,
                         };
-                        // SAFETY: the block lies inside this part.
-                        unsafe { self.run_block(&block, &mut part.finisher) };
+                        if let Some(block) = waiting.replace(block) {
+                            // SAFETY: the block lies inside this part.
+                            unsafe { self.run_block(&block, waiting.as_ref(), &mut part.finisher) };
+                        }
                     }
                 }
             }
         }
+        // SAFETY: as above.
+        waiting.inspect(|block| unsafe { self.run_block(block, None, &mut part.finisher) });
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod blocked;
 mod dots;
+mod skipping;
 
 use crate::plan::{Plan, checked};
 use crate::split::volume;

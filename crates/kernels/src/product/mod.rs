@@ -6,9 +6,11 @@
 //! is read by vectors, in *panels* as wide as a tile.
 #![allow(unsafe_code)]
 
+mod ahead;
 mod dots;
 mod tiles;
 
+pub use self::ahead::Ahead;
 use self::dots::Dots;
 use self::tiles::Tiles;
 use crate::Isa;
@@ -135,9 +137,30 @@ pub struct Product<'a> {
     pub tail: Option<&'a BoundTail>,
 }
 
+/// A product that meanwhile fetches what later ones will read.
+pub struct Fetching<'a>(pub &'a Product<'a>, pub [Option<&'a Ahead>; 2]);
+
+impl Routine for Fetching<'_> {
+    #[inline(always)]
+    unsafe fn run<M: Machine>(&self, machine: M) {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.run_tiles(machine, self.1) }
+    }
+}
+
 impl Routine for Product<'_> {
     #[inline(always)]
     unsafe fn run<M: Machine>(&self, machine: M) {
+        // SAFETY: the caller's promise.
+        unsafe { self.run_tiles(machine, [None; 2]) }
+    }
+}
+
+impl Product<'_> {
+    /// # Safety
+    /// As for [`Routine::run`].
+    #[inline(always)]
+    unsafe fn run_tiles<M: Machine>(&self, machine: M, ahead: [Option<&Ahead>; 2]) {
         if self.tile.columns == Tile::DOTS.columns {
             // SAFETY: the caller's promise.
             return unsafe { machine.call(&Dots(self)) };
@@ -160,7 +183,7 @@ impl Routine for Product<'_> {
                         match (vectors, height) {
                             $($(($vectors, $height) if const { $height <= tallest($vectors, M::REGISTERS) } => {
                                 // SAFETY: the tiles lie inside the product.
-                                unsafe { machine.call(&Tiles::<$height, $vectors> { product: self, rows, panels }) }
+                                unsafe { machine.call(&Tiles::<$height, $vectors> { product: self, rows, panels, ahead }) }
                             })*)*
                             _ => unreachable!("the tile was chosen for another instruction set"),
                         }

@@ -5,14 +5,15 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::Product;
-use crate::machine::{MAX_LANES, Machine, Routine, opaque};
+use super::{Ahead, Product};
+use crate::machine::{MAX_LANES, Machine, Routine, opaque, prefetch};
 
 /// The part of a product that has tiles of one shape.
 pub struct Tiles<'a, const ROWS: usize, const VECTORS: usize> {
     pub product: &'a Product<'a>,
     pub rows: Range<usize>,
     pub panels: Range<usize>,
+    pub ahead: [Option<&'a Ahead>; 2],
 }
 
 impl<const ROWS: usize, const VECTORS: usize> Routine for Tiles<'_, ROWS, VECTORS> {
@@ -31,6 +32,17 @@ impl<const ROWS: usize, const VECTORS: usize> Routine for Tiles<'_, ROWS, VECTOR
             let out_rows = product.out_rows.offsets::<ROWS>(row);
             for panel in self.panels.clone() {
                 let column = panel * product.tile.columns;
+                if let [Some(left), right] = self.ahead {
+                    for row in out_rows {
+                        for line in (0..VECTORS * M::LANES).step_by(MAX_LANES) {
+                            prefetch(product.out.wrapping_add(row + column + line));
+                        }
+                    }
+                    left.advance();
+                    if let Some(right) = right {
+                        right.advance();
+                    }
+                }
                 // SAFETY: the rows and the panel lie inside the product.
                 unsafe {
                     self.fetch_for_tail(&out_rows, column);

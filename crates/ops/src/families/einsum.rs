@@ -87,7 +87,13 @@ impl<'b> Term<'b> {
 
 fn contract<'b>(left: &Term<'b>, right: &Term<'b>, wanted: &[Label]) -> Result<Term<'b>> {
     // The first label is usually the batch of examples, which should stay outermost.
-    if wanted.first().is_some_and(|first| !left.has(first)) {
+    // If either order leaves it there, the last label should stay innermost.
+    let swaps = match wanted {
+        [first, ..] if !left.has(first) => true,
+        [first, .., last] => right.has(first) && !right.has(last) && wanted.iter().any(|label| !left.has(label)),
+        _ => false,
+    };
+    if swaps {
         return contract(right, left, wanted);
     }
     let named = filtered(&left.labels, |label| right.has(label) && matches!(label, Label::Letter(_)));
