@@ -34,7 +34,7 @@ def examples(model: Any, count: int) -> Any:
 def prepare(model: Any) -> None:
     for layer in model.layers:
         # tf2onnx cannot convert the exact GELU, so every runtime gets the one with tanh.
-        if getattr(layer, "activation", None) is keras.activations.gelu:
+        if hasattr(layer, "activation") and layer.activation is keras.activations.gelu:
             layer.activation = partial(keras.activations.gelu, approximate=True)
         # Without real statistics, the activations would sink into subnormal numbers.
         if isinstance(layer, keras.layers.BatchNormalization):

@@ -104,7 +104,7 @@ impl Blocked {
         let Some((packing, copy)) = self.packing().zip(block.packed) else {
             return Ahead::new(self.operands(block, 0)[1], [depth, columns], self.shape.rhs, tiles);
         };
-        let Right { data, step, panel } =
+        let Right { data, step, panel, .. } =
             packing.right(copy, block.depth.start, block.columns.start / self.tile.columns);
         Ahead::new(data, [columns.div_ceil(step), depth * step], [panel, 1], tiles)
     }
