@@ -235,6 +235,22 @@ def one_ragged_sequence():
     return parts(tf.io.parse_single_sequence_example(sequence({"tags": ["a", "b"]}, notes=[[1], [2, 3]]), *wanted))
 
 
+@scenario()
+def batches_that_threads_share():
+    """Records and keys are taken in stretches, whose results are joined."""
+    records = [
+        sequence({"tags": ["t" * (at % 30)] * (at % 3)}, notes=[[at] * (step + 1) for step in range(at % 4)])
+        for at in range(1300)
+    ]
+    wanted = [{name: tf.io.RaggedFeature(dtype)} for name, dtype in (("tags", tf.string), ("notes", tf.int64))]
+    found = parts(tf.io.parse_sequence_example(records, *wanted))
+    for keys in (np.arange(9001), np.arange(9001).astype("S")):
+        table = make_table("MutableHashTable", 2, key_dtype=tf.as_dtype(keys.dtype), value_dtype=tf.int64)
+        with after(raw.LookupTableInsertV2(table_handle=table, keys=keys[::3], values=distinct(L, len(keys[::3])))):
+            found.append(raw.LookupTableFindV2(table_handle=table, keys=keys, default_value=distinct(L, len(keys))))
+    return found
+
+
 def empty_list(limit=-1, dtype=tf.float32):
     return raw.EmptyTensorList(element_shape=-1, max_num_elements=limit, element_dtype=dtype)
 

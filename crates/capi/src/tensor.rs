@@ -150,7 +150,7 @@ impl TF_Tensor {
                 ensure!(start.is_aligned(), "the memory of a string tensor must be aligned to 8 bytes");
                 // SAFETY: `new` has checked that there is room for this many, and the caller has written them.
                 let strings = unsafe { items(start, shape.count()) };
-                Tensor::from_strings(shape, strings.iter().map(|text| text.bytes().to_vec()).collect())
+                Tensor::from_strings(shape, strings.iter().map(|text| text.bytes().into()).collect())
             }
             _ => {
                 let length = shape.count() * dtype.size();

@@ -11,7 +11,7 @@ use ringstep_ops::Variable;
 use ringstep_ops::list::TensorList;
 use ringstep_runtime::Device;
 use ringstep_runtime::remote::{RemoteTensor, is_small};
-use ringstep_tensor::{DType, DeviceName, Result, Shape, Tensor, bail, ensure, error};
+use ringstep_tensor::{ByteString, DType, DeviceName, Result, Shape, Tensor, bail, ensure, error};
 
 use crate::line::Line;
 use crate::messages::{Content, Held, Items, Value};
@@ -72,7 +72,7 @@ impl Packer<'_> {
         Ok(described(tensor.dtype(), tensor.shape(), content))
     }
 
-    fn strings(&mut self, strings: &[Vec<u8>]) -> Result<Items> {
+    fn strings(&mut self, strings: &[ByteString]) -> Result<Items> {
         let lengths = Vec::from_iter(strings.iter().map(|string| string.len() as u64));
         let joined = strings.concat();
         let pair = [Tensor::vector(&lengths), Tensor::from_owner(DType::U8, [joined.len()], joined)?];
@@ -142,7 +142,7 @@ impl Unpacker<'_> {
     fn strings(&self, shape: Shape, pair: Items) -> Result<Tensor> {
         let [lengths, joined] = <[_; 2]>::try_from(self.unpack(pair.items)?).map_err(|_| malformed())?;
         let mut rest = joined.bytes();
-        let string = |&length: &u64| rest.split_off(..length as usize).map(<[u8]>::to_vec).ok_or_else(malformed);
+        let string = |&length: &u64| rest.split_off(..length as usize).map(ByteString::from).ok_or_else(malformed);
         Tensor::from_strings(shape, lengths.values()?.iter().map(string).collect::<Result<_>>()?)
     }
 

@@ -69,7 +69,7 @@ impl Reader for Images {
         let column = |&field: &usize| {
             Tensor::from_strings(
                 [self.files.len()],
-                self.files.iter().map(|file| cell(field, file)).collect::<Result<_>>()?,
+                self.files.iter().map(|file| cell(field, file).map(Into::into)).collect::<Result<_>>()?,
             )
         };
         let content = Content::Arrays(wanted.iter().map(column).collect::<Result<_>>()?);

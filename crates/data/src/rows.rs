@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ringstep_tensor::{Context, DType, Result, Shape, Tensor};
+use ringstep_tensor::{ByteString, Context, DType, Result, Shape, Tensor};
 
 use crate::file::Extent;
 use crate::held_bytes;
@@ -95,7 +95,7 @@ impl Rows {
         let at = |offset: u64| (offset - offsets[0]) as usize;
         let mut bytes = vec![0; at(offsets[shape.count()])];
         fill(elements, &mut bytes, offsets[0] as usize)?;
-        Tensor::from_strings(shape, offsets.windows(2).map(|pair| bytes[at(pair[0])..at(pair[1])].to_vec()).collect())
+        Tensor::from_strings(shape, offsets.windows(2).map(|pair| bytes[at(pair[0])..at(pair[1])].into()).collect())
     }
 
     /// The whole in parts, of which there is at least one.
@@ -115,7 +115,7 @@ impl Rows {
         }
         let (shape, width) = (self.shape.with(0, rows.len()), self.width());
         if self.dtype == DType::String {
-            let mut strings = vec![Vec::new(); shape.count()];
+            let mut strings = vec![ByteString::default(); shape.count()];
             self.visit(rows, |part, first, picks| {
                 copy_rows(part.strings()?, first, picks, &mut strings, width);
                 Ok(())

@@ -82,7 +82,7 @@ impl<'g> Stretch<'g> {
 
         let inside = || graph.nodes.iter().enumerate().zip(&members).filter_map(|(node, member)| member.map(|_| node));
         let largest = inside().map(|(_, node)| node.ty.bytes()).max()?;
-        let last_large = inside().filter(|(_, node)| node.ty.bytes() > SLICE_BYTES.max(largest / SHRINKAGE)).last()?.0;
+        let last_large = inside().rfind(|(_, node)| node.ty.bytes() > SLICE_BYTES.max(largest / SHRINKAGE))?.0;
         let mut last_use = vec![0; graph.nodes.len()];
         graph
             .iter()

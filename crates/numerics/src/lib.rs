@@ -25,6 +25,7 @@ pub mod functions;
 mod matrix;
 pub mod special;
 pub mod spectral;
+pub mod tabulated;
 
 /// The type of a matrix's elements. Each module says which of them it takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

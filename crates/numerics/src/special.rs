@@ -26,6 +26,22 @@ pub enum Special {
 }
 
 impl Special {
+    pub(crate) const COUNT: usize = Self::IncompleteBeta as usize + 1;
+
+    /// The same as [`at`](Self::at), to the precision of a float32.
+    pub fn roughly_at(self, arguments @ [a, x, _]: [f64; 3]) -> f64 {
+        if self != Self::LowerGamma || !(x > 0.0 && a > 0.0 && a < 100.0 && x < a + 4.0) {
+            return self.at(arguments);
+        }
+        let (mut term, mut sum, mut divisor) = (1.0, 1.0, a);
+        while term > 1e-9 * sum {
+            divisor += 1.0;
+            term *= x / divisor;
+            sum += term;
+        }
+        (sum * (a * x.ln() - x - libm::lgamma(a + 1.0)).exp()).min(1.0)
+    }
+
     /// The value for as many of the arguments as the function takes.
     pub fn at(self, [x, y, z]: [f64; 3]) -> f64 {
         use Special::*;

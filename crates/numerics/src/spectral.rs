@@ -1,7 +1,7 @@
-//! Factorizations into orthogonal matrices, for [`Scalar::F64`] and [`Scalar::C128`]. No matrix may be empty.
+//! Factorizations into orthogonal matrices, for every scalar but [`Scalar::C64`]. No matrix may be empty.
 
 use bytemuck::cast_slice_mut;
-use faer::traits::math_utils::{abs, from_f64, real};
+use faer::traits::math_utils::{abs, from_f64, from_real, real};
 use faer::{Mat, MatRef, Side};
 use num_complex::Complex64;
 
@@ -22,7 +22,7 @@ pub enum Vectors {
 
 /// `Q` and `R`, whose diagonal is real.
 pub fn qr(scalar: Scalar, [rows, columns]: [usize; 2], vectors: Vectors, matrix: &[u8], mut result: &mut [u8]) {
-    for_scalar!(scalar, [F64 C128], T => {
+    for_scalar!(scalar, [F32 F64 C128], T => {
         let factors = load::<T>(matrix, rows, columns).qr();
         let mut q = if vectors == Vectors::Full { factors.compute_Q() } else { factors.compute_thin_Q() };
         let mut r = factors.thin_R().to_owned();
@@ -32,7 +32,7 @@ pub fn qr(scalar: Scalar, [rows, columns]: [usize; 2], vectors: Vectors, matrix:
             let phase = if length == 0.0 { from_f64(1.0) } else { r[(at, at)] / length };
             q.col_mut(at).iter_mut().for_each(|element| *element *= phase);
             r.row_mut(at).iter_mut().for_each(|element| *element /= phase);
-            r[(at, at)] = from_f64(length);
+            r[(at, at)] = from_real(&length);
         }
         put(&mut result, q.as_ref());
         put(&mut result, r.as_ref());
@@ -46,8 +46,8 @@ fn or_nan<T: Number>(matrix: &Mat<T>, result: &mut [u8], factor: impl FnOnce(&mu
     }
 }
 
-fn put_values<T: Number>(result: &mut [u8], values: Vec<f64>) {
-    cast_slice_mut::<_, T>(result).iter_mut().zip(values).for_each(|(to, from)| *to = from_f64(from));
+fn put_values<T: Number>(result: &mut [u8], values: Vec<impl Into<f64>>) {
+    cast_slice_mut::<_, T>(result).iter_mut().zip(values).for_each(|(to, from)| *to = from_f64(from.into()));
 }
 
 fn put_all<T: Number>(result: &mut &mut [u8], parts: &[MatRef<T>]) {
@@ -56,7 +56,7 @@ fn put_all<T: Number>(result: &mut &mut [u8], parts: &[MatRef<T>]) {
 
 /// The singular values, from the largest, and then `U` and `V`.
 pub fn svd(scalar: Scalar, [rows, columns]: [usize; 2], vectors: Vectors, matrix: &[u8], result: &mut [u8]) {
-    for_scalar!(scalar, [F64 C128], T => {
+    for_scalar!(scalar, [F32 F64 C128], T => {
         let matrix = load::<T>(matrix, rows, columns);
         or_nan(&matrix, result, |result| {
             let factors = match vectors {
@@ -71,11 +71,11 @@ pub fn svd(scalar: Scalar, [rows, columns]: [usize; 2], vectors: Vectors, matrix
 
 /// The eigenvalues of a self-adjoint matrix, from the least, and then its eigenvectors. It reads the lower triangle.
 pub fn self_adjoint_eigen(scalar: Scalar, size: usize, vectors: Vectors, matrix: &[u8], result: &mut [u8]) {
-    for_scalar!(scalar, [F64 C128], T => {
+    for_scalar!(scalar, [F32 F64 C128], T => {
         let mut matrix = load::<T>(matrix, size, size);
         for column in 0..size {
             matrix.col_as_slice_mut(column)[..column].fill(from_f64(0.0));
-            matrix[(column, column)] = from_f64(real(&matrix[(column, column)]));
+            matrix[(column, column)] = from_real(&real(&matrix[(column, column)]));
         }
         or_nan(&matrix, result, |result| match vectors {
             Vectors::None => {

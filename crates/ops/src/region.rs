@@ -99,6 +99,11 @@ pub trait Environment {
         bail!(PermissionDenied, "{name:?} cannot be read here")
     }
 
+    /// Calls a job so many times, on the threads that compute.
+    fn share(&self, times: usize, job: &(dyn Fn() + Sync)) {
+        ringstep_text::parts::in_turn(times, job);
+    }
+
     /// The only output of a graph.
     fn evaluate(&self, graph: &Graph, params: Vec<Tensor>) -> Result<Tensor> {
         Ok(graph.evaluate(&params)?.swap_remove(0))

@@ -184,7 +184,7 @@ fn bytes_of(item: &Bound<'_, PyAny>) -> PyResult<Vec<u8>> {
 
 fn copied(array: &Bound<'_, PyUntypedArray>, dtype: DType) -> PyResult<Tensor> {
     if dtype == DType::String {
-        let text = |item: PyResult<Bound<'_, PyAny>>| bytes_of(&item?);
+        let text = |item: PyResult<Bound<'_, PyAny>>| bytes_of(&item?).map(Into::into);
         let strings = array.getattr(intern!(array.py(), "flat"))?.try_iter()?.map(text).collect::<PyResult<_>>()?;
         return Tensor::from_strings(array.shape(), strings).or_raise();
     }

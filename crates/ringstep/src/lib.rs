@@ -43,7 +43,8 @@ pub use ringstep_runtime::{
     PlanReport, ResourceVariable, Session, Step, TensorHandle, after_fork, cancellable,
 };
 pub use ringstep_tensor::{
-    Bool, Code, Complex32, Complex64, DType, DeviceName, Element, Error, PartialShape, Result, Shape, Tensor, bf16, f16,
+    Bool, ByteString, Code, Complex32, Complex64, DType, DeviceName, Element, Error, PartialShape, Result, Shape,
+    Tensor, bf16, f16,
 };
 
 pub use self::data::{Dataset, ImageOptions};

@@ -67,6 +67,17 @@ pub(crate) struct Shared {
     runners: RwLock<FxHashMap<FunctionRef, Arc<Runner>>>,
     custom_devices: Mutex<FxHashMap<DeviceName, Weak<Identity>>>,
     next_custom_id: AtomicU32,
+    /// Last, as the other fields' memory may become spare.
+    _spares: Spares,
+}
+
+/// Frees the memory that was kept for the next large result.
+struct Spares;
+
+impl Drop for Spares {
+    fn drop(&mut self) {
+        ringstep_tensor::release_spares();
+    }
 }
 
 impl Context {
@@ -94,6 +105,7 @@ impl Context {
             runners: RwLock::default(),
             custom_devices: Mutex::default(),
             next_custom_id: AtomicU32::new(0),
+            _spares: Spares,
         }));
         // The processes of a launch compute one device's results, so they must draw the same numbers.
         if context.0.budget.processes.1 > 1 {

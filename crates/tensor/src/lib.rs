@@ -2,6 +2,7 @@
 //!
 //! This crate depends on no other crate of the project.
 
+mod byte_string;
 mod device_name;
 mod dtype;
 mod element;
@@ -12,6 +13,7 @@ mod shape;
 mod storage;
 mod tensor;
 
+pub use byte_string::ByteString;
 pub use device_name::DeviceName;
 pub use dtype::DType;
 pub use element::{Bool, Element};
@@ -21,5 +23,5 @@ pub use loans::Loans;
 pub use memory::{fits_in_memory, memory_limit};
 pub use num_complex::{Complex32, Complex64};
 pub use shape::{Dims, MAX_ELEMENTS, MAX_RANK, PartialShape, Shape};
-pub use storage::AlignedBytes;
+pub use storage::{AlignedBytes, release_spares};
 pub use tensor::Tensor;

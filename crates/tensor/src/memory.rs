@@ -28,6 +28,7 @@ pub fn memory_limit() -> usize {
 }
 
 /// Whether this many bytes are within [`memory_limit`].
+#[inline]
 pub fn fits_in_memory(bytes: usize) -> bool {
     bytes <= SURELY_AVAILABLE || bytes <= memory_limit()
 }

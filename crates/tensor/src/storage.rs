@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use memmap2::MmapMut;
 
 use crate::memory::Claim;
-use crate::{Error, Result, error, memory_limit};
+use crate::{ByteString, Error, Result, error, memory_limit};
 
 /// A cache line, and the widest SIMD register.
 const ALIGNMENT: usize = 64;
@@ -62,7 +62,7 @@ impl AlignedBytes {
     pub fn on_huge_pages(len: usize) -> Result<Self> {
         let mapped = len.div_ceil(HUGE_PAGE).saturating_add(1).saturating_mul(HUGE_PAGE);
         let without_spares = || {
-            SPARE.try_lock().ok()?.clear();
+            release_spares();
             Claim::of(len)
         };
         let claim = Claim::of(len).or_else(without_spares).ok_or_else(|| refusal(len))?;
@@ -85,6 +85,13 @@ impl Drop for AlignedBytes {
                 spare.remove(0);
             }
         }
+    }
+}
+
+/// Frees the blocks that wait to be [recycled](AlignedBytes::recycled).
+pub fn release_spares() {
+    if let Ok(mut spare) = SPARE.try_lock() {
+        spare.clear();
     }
 }
 
@@ -112,7 +119,7 @@ pub(crate) enum Storage {
     Owned(AlignedBytes),
     /// Read-only memory that something else manages, such as a mapped file.
     Foreign(Box<dyn AsRef<[u8]> + Send + Sync>),
-    Strings(Vec<Vec<u8>>),
+    Strings(Vec<ByteString>),
     /// The one element of a resource or variant scalar.
     Object(Arc<dyn Any + Send + Sync>),
 }

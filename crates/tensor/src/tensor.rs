@@ -6,7 +6,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::storage::Storage;
-use crate::{AlignedBytes, Bool, DType, Element, Result, Shape, bail, dispatch, ensure, error, fits_in_memory};
+use crate::{
+    AlignedBytes, Bool, ByteString, DType, Element, Result, Shape, bail, dispatch, ensure, error, fits_in_memory,
+};
 
 /// A dense row-major array. Clones share memory, and a write copies it first if it is shared.
 #[derive(Clone)]
@@ -32,11 +34,11 @@ impl Tensor {
             DType::Resource | DType::Variant => bail!(InvalidArgument, "a {dtype} tensor has no zero value"),
             DType::String => {
                 let mut strings = Vec::new();
-                let fits = fits_in_memory(shape.count() * size_of::<Vec<u8>>());
+                let fits = fits_in_memory(shape.count() * size_of::<ByteString>());
                 if !fits || strings.try_reserve_exact(shape.count()).is_err() {
                     bail!(ResourceExhausted, "cannot allocate strings of shape {shape}");
                 }
-                strings.resize(shape.count(), Vec::new());
+                strings.resize(shape.count(), ByteString::default());
                 Storage::Strings(strings)
             }
             _ => Storage::Owned(AlignedBytes::zeroed(shape.count() * dtype.size())?),
@@ -103,7 +105,7 @@ impl Tensor {
     }
 
     /// A string tensor.
-    pub fn from_strings(shape: impl Into<Shape>, strings: Vec<Vec<u8>>) -> Result<Self> {
+    pub fn from_strings(shape: impl Into<Shape>, strings: Vec<ByteString>) -> Result<Self> {
         let shape = shape.into();
         shape.check()?;
         ensure!(shape.count() == strings.len(), "{} strings do not fill the shape {shape}", strings.len());
@@ -112,7 +114,7 @@ impl Tensor {
 
     /// A string tensor of rank 0.
     pub fn string(text: impl Into<Vec<u8>>) -> Self {
-        Self::over(DType::String, Shape::scalar(), Storage::Strings(vec![text.into()]))
+        Self::over(DType::String, Shape::scalar(), Storage::Strings(vec![text.into().into()]))
     }
 
     /// A scalar handle to a resource, such as a variable.
@@ -193,7 +195,7 @@ impl Tensor {
     }
 
     /// The elements of a string tensor.
-    pub fn strings(&self) -> Result<&[Vec<u8>]> {
+    pub fn strings(&self) -> Result<&[ByteString]> {
         match &*self.storage {
             Storage::Strings(strings) => Ok(&strings[self.start..][..self.count()]),
             _ => bail!(InvalidArgument, "expected string but the tensor is {}", self.dtype),
@@ -294,7 +296,7 @@ impl Tensor {
             Storage::Object(_) => vec![format!("<{}>", self.dtype)],
             Storage::Strings(all) => {
                 let strings = all[self.start..].iter().take(most.min(self.count()));
-                strings.map(|text| format!("\"{}\"", text.escape_ascii())).collect()
+                strings.map(|text| format!("{text:?}")).collect()
             }
             _ => dispatch!(plain self.dtype, T => {
                 bytemuck::cast_slice::<_, T>(self.bytes()).iter().take(most).map(T::to_string).collect()

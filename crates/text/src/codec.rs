@@ -4,7 +4,7 @@ use std::io::Read;
 
 use base64::engine::general_purpose::{GeneralPurpose, GeneralPurposeConfig, URL_SAFE, URL_SAFE_NO_PAD};
 use base64::engine::{DecodePaddingMode, Engine};
-use ringstep_tensor::{Result, error};
+use ringstep_tensor::{ByteString, Result, error};
 
 use crate::{MAX_BYTES, check_size, quoted};
 
@@ -23,9 +23,9 @@ pub fn from_base64(text: &[u8]) -> Result<Vec<u8>> {
 }
 
 /// Inflates streams of gzip, or else of zlib.
-pub fn inflated(streams: &[Vec<u8>], is_gzip: bool) -> Result<Vec<Vec<u8>>> {
+pub fn inflated(streams: &[ByteString], is_gzip: bool) -> Result<Vec<ByteString>> {
     let mut total = 0;
-    let inflate = |stream: &Vec<u8>| {
+    let inflate = |stream: &ByteString| {
         let (mut out, room) = (Vec::new(), (MAX_BYTES - total) as u64 + 1);
         match is_gzip {
             true => flate2::bufread::MultiGzDecoder::new(&stream[..]).take(room).read_to_end(&mut out),
@@ -33,7 +33,7 @@ pub fn inflated(streams: &[Vec<u8>], is_gzip: bool) -> Result<Vec<Vec<u8>>> {
         }
         .map_err(|cause| error!(DataLoss, "a string cannot be decompressed: {cause}"))?;
         total += out.len();
-        check_size(0, total).map(|()| out)
+        check_size(0, total).map(|()| out.into())
     };
     streams.iter().map(inflate).collect()
 }

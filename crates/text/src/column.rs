@@ -1,6 +1,6 @@
 //! Elements of one dtype, collected one by one.
 
-use ringstep_tensor::{DType, Result, Shape, Tensor, bail};
+use ringstep_tensor::{ByteString, DType, Result, Shape, Tensor, bail};
 
 use crate::numbers::parse;
 
@@ -8,7 +8,7 @@ use crate::numbers::parse;
 pub struct Column {
     dtype: DType,
     pub(crate) bytes: Vec<u8>,
-    pub(crate) strings: Vec<Vec<u8>>,
+    pub(crate) strings: Vec<ByteString>,
 }
 
 impl Column {
@@ -24,7 +24,8 @@ impl Column {
 
     /// The number of elements.
     pub fn count(&self) -> usize {
-        self.bytes.len().checked_div(self.dtype.size()).unwrap_or(self.strings.len())
+        // Sizes are powers of two, and this is asked for every feature of every record.
+        self.strings.len() + (self.bytes.len() >> self.dtype.size().max(1).ilog2())
     }
 
     /// Adds every element of a tensor of the same dtype.
@@ -33,10 +34,16 @@ impl Column {
         self.strings.extend_from_slice(tensor.strings().unwrap_or_default());
     }
 
+    /// Adds the elements of another column of the same dtype.
+    pub(crate) fn append(&mut self, mut other: Self) {
+        self.bytes.append(&mut other.bytes);
+        self.strings.append(&mut other.strings);
+    }
+
     /// Adds the element that `text` spells.
     pub fn push_text(&mut self, text: &[u8]) -> Result<()> {
         match self.dtype {
-            DType::String => self.strings.push(text.to_vec()),
+            DType::String => self.strings.push(text.into()),
             DType::F32 => self.bytes.extend(parse::<f32>(text)?.to_le_bytes()),
             DType::F64 => self.bytes.extend(parse::<f64>(text)?.to_le_bytes()),
             DType::I32 => self.bytes.extend(parse::<i32>(text)?.to_le_bytes()),

@@ -1,8 +1,7 @@
 //! Feature crosses: every way to take one value of a row from each of several features.
 
-use ringstep_tensor::{DType, Result, Tensor, ensure};
+use ringstep_tensor::{ByteString, DType, Result, Tensor, ensure};
 
-use crate::tokens::joined;
 use crate::{check_size, hash};
 
 /// Strings or integers in rows.
@@ -26,7 +25,7 @@ impl Feature {
         if self.values.dtype() == DType::String {
             return Ok(self.values.clone());
         }
-        let texts = self.values.to_vec::<i64>()?.into_iter().map(|value| value.to_string().into_bytes());
+        let texts = self.values.to_vec::<i64>()?.into_iter().map(|value| value.to_string().into());
         Tensor::from_strings(self.values.shape(), texts.collect())
     }
 }
@@ -83,8 +82,9 @@ impl<'a> Crosses<'a> {
         let lengths =
             self.map(|picks| picks.iter().zip(&texts).map(|(&pick, texts)| texts[pick].len() + separator.len()).sum());
         check_size(lengths.len(), lengths.into_iter().fold(0, usize::saturating_add))?;
-        let crosses =
-            self.map(|picks| joined(picks.iter().zip(&texts).map(|(&pick, texts)| &texts[pick][..]), separator));
+        let crosses = self.map(|picks| {
+            ByteString::joined(picks.iter().zip(&texts).map(|(&pick, texts)| &texts[pick][..]), separator)
+        });
         Tensor::from_strings([crosses.len()], crosses)
     }
 

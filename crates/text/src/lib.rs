@@ -8,13 +8,14 @@ pub mod example;
 mod farm;
 pub mod hash;
 pub mod numbers;
+pub mod parts;
 pub mod pattern;
 pub mod summary;
 pub mod table;
 pub mod tokens;
 pub mod unicode;
 
-use ringstep_tensor::{Result, bail, fits_in_memory, memory_limit};
+use ringstep_tensor::{ByteString, Result, bail, fits_in_memory, memory_limit};
 
 pub use self::column::Column;
 
@@ -24,7 +25,7 @@ pub const MAX_BYTES: usize = 1 << 32;
 /// Refuses `count` strings with this many bytes in all, if they are beyond [`MAX_BYTES`] or the memory limit.
 #[inline]
 pub fn check_size(count: usize, bytes: usize) -> Result<()> {
-    let total = count.saturating_mul(size_of::<Vec<u8>>()).saturating_add(bytes);
+    let total = count.saturating_mul(size_of::<ByteString>()).saturating_add(bytes);
     if total > MAX_BYTES || !fits_in_memory(total) {
         bail!(
             ResourceExhausted,

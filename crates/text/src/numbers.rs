@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::str::FromStr;
 
-use ringstep_tensor::{Element, Result, error};
+use ringstep_tensor::{ByteString, Element, Result, error};
 
 use crate::{quoted, stripped};
 
@@ -57,12 +57,12 @@ impl Format {
     }
 
     /// Writes a string.
-    pub fn string(self, text: &[u8]) -> Vec<u8> {
+    pub fn string(self, text: &[u8]) -> ByteString {
         self.padded("", &text[..self.precision.map_or(text.len(), |most| text.len().min(most.into()))], false)
     }
 
     /// Writes an integer, of a dtype with or without a sign.
-    pub fn integer(self, is_negative: bool, magnitude: u64, has_sign: bool) -> Vec<u8> {
+    pub fn integer(self, is_negative: bool, magnitude: u64, has_sign: bool) -> ByteString {
         let mut digits = [0; 20];
         let (mut start, mut rest) = (digits.len(), magnitude);
         while rest > 0 || start == digits.len() {
@@ -73,7 +73,7 @@ impl Format {
     }
 
     /// Writes a float.
-    pub fn float(self, value: f64) -> Vec<u8> {
+    pub fn float(self, value: f64) -> ByteString {
         let (size, precision) = (value.abs(), usize::from(self.precision.unwrap_or(6)));
         let keeps_point = self.flag == Some(b'#');
         let (mut digits, exponent) = match self.notation {
@@ -110,12 +110,13 @@ impl Format {
         }
     }
 
-    fn padded(self, sign: &str, body: &[u8], takes_zeros: bool) -> Vec<u8> {
+    fn padded(self, sign: &str, body: &[u8], takes_zeros: bool) -> ByteString {
         let (sign, gap) = (sign.as_bytes(), self.width.saturating_sub(sign.len() + body.len()));
         match self.flag {
-            Some(b'-') => [sign, body, &vec![b' '; gap]].concat(),
-            Some(b'0') if takes_zeros => [sign, &vec![b'0'; gap], body].concat(),
-            _ => [&vec![b' '; gap], sign, body].concat(),
+            _ if gap + sign.len() == 0 => body.into(),
+            Some(b'-') => [sign, body, &vec![b' '; gap]].concat().into(),
+            Some(b'0') if takes_zeros => [sign, &vec![b'0'; gap], body].concat().into(),
+            _ => [&vec![b' '; gap], sign, body].concat().into(),
         }
     }
 }

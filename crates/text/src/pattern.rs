@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use regex::bytes::Regex;
-use ringstep_tensor::{Context, Result, bail, ensure, error};
+use ringstep_tensor::{ByteString, Context, Result, bail, ensure, error};
 
 use crate::{check_size, quoted, unicode};
 
@@ -61,15 +61,16 @@ impl Pattern {
     }
 
     /// Replaces the first match or all matches in each string. In `rewrite`, `\0` to `\9` stand for groups.
-    pub fn replace(&self, texts: &[Vec<u8>], rewrite: &[u8], all: bool) -> Result<Vec<Vec<u8>>> {
+    pub fn replace(&self, texts: &[ByteString], rewrite: &[u8], all: bool) -> Result<Vec<ByteString>> {
         let pieces = pieces(rewrite)?;
         let last_group = pieces.iter().map(|piece| if let Piece::Group(group) = piece { *group } else { 0 }).max();
         if last_group >= Some(self.regex.captures_len()) {
             return Ok(texts.to_vec());
         }
-        let (mut groups, mut written) = (self.regex.capture_locations(), 0);
-        let mut replace = |text: &Vec<u8>| {
-            let (mut out, mut copied, mut from, mut last_end) = (Vec::with_capacity(text.len()), 0, 0, None);
+        let (mut groups, mut written, mut out) = (self.regex.capture_locations(), 0, Vec::new());
+        let mut replace = |text: &ByteString| {
+            let (text, mut copied, mut from, mut last_end) = (&text[..], 0, 0, None);
+            out.clear();
             while from <= text.len() && (all || last_end.is_none()) {
                 let found = match last_group {
                     Some(1..) => self.regex.captures_read_at(&mut groups, text, from),
@@ -93,7 +94,7 @@ impl Pattern {
             }
             written += out.len().saturating_sub(copied);
             out.extend_from_slice(&text[copied..]);
-            Ok(out)
+            Ok(out[..].into())
         };
         texts.iter().map(&mut replace).collect()
     }

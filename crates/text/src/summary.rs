@@ -1,6 +1,6 @@
 //! Tensors as `tf.strings.format` shows them.
 
-use ringstep_tensor::{DType, Element, Result, Tensor, dispatch};
+use ringstep_tensor::{ByteString, DType, Element, Result, Tensor, dispatch};
 
 use crate::check_size;
 use crate::numbers::{Format, parse};
@@ -36,22 +36,22 @@ fn append_element(tensor: &Tensor, at: usize, out: &mut Vec<u8>) -> Result<()> {
     let dtype = tensor.dtype();
     dispatch!(plain dtype, T => {
         let value = tensor.values::<T>()?[at];
-        out.extend(match dtype {
-            DType::Bool => value.to_i64().to_string().into_bytes(),
+        out.extend_from_slice(&match dtype {
+            DType::Bool => value.to_i64().to_string().into(),
             DType::F64 => round_trip::<f64>(value.to_f64(), [15, 17]),
             _ if dtype.is_float() => round_trip::<f32>(value.to_f64(), [6, 9]),
             _ if dtype.is_complex() => {
                 let [real, imaginary] = [value.to_f64(), value.imaginary()].map(|part| Format::shortest(6).float(part));
-                [b"(", &real[..], b",", &imaginary, b")"].concat()
+                [b"(", &real[..], b",", &imaginary, b")"].concat().into()
             }
-            _ => value.to_string().into_bytes(),
+            _ => value.to_string().into(),
         });
     }, else append_escaped(&tensor.strings()?[at], out));
     Ok(())
 }
 
 /// With the fewer digits, if they give the value back.
-fn round_trip<T: Element + std::str::FromStr>(value: f64, [few, many]: [u16; 2]) -> Vec<u8> {
+fn round_trip<T: Element + std::str::FromStr>(value: f64, [few, many]: [u16; 2]) -> ByteString {
     let short = Format::shortest(few).float(value);
     if parse::<T>(&short).map(T::to_f64) == Ok(value) { short } else { Format::shortest(many).float(value) }
 }

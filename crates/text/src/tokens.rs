@@ -1,19 +1,19 @@
 //! Cutting strings into tokens, and joining tokens again.
 
-use ringstep_tensor::{Result, Tensor, ensure};
+use ringstep_tensor::{ByteString, Result, Tensor, ensure};
 
 use crate::{check_size, is_space};
 
 /// Rows of strings: all of them, and where each row begins and the last ends.
 pub struct Rows {
     /// The strings of one row after another.
-    pub strings: Vec<Vec<u8>>,
+    pub strings: Vec<ByteString>,
     /// Starts at 0.
     pub splits: Vec<usize>,
 }
 
 impl Rows {
-    fn of<T>(items: impl IntoIterator<Item = T>, mut fill: impl FnMut(T, &mut Vec<Vec<u8>>)) -> Self {
+    fn of<T>(items: impl IntoIterator<Item = T>, mut fill: impl FnMut(T, &mut Vec<ByteString>)) -> Self {
         let mut rows = Self { strings: Vec::new(), splits: vec![0] };
         for item in items {
             fill(item, &mut rows.strings);
@@ -29,21 +29,21 @@ impl Rows {
 }
 
 /// Cuts at each of the bytes in `delimiters`, or between all bytes if there are none. An empty string has no tokens.
-pub fn split_at_any(texts: &[Vec<u8>], delimiters: &[u8], skips_empty: bool) -> Rows {
+pub fn split_at_any(texts: &[ByteString], delimiters: &[u8], skips_empty: bool) -> Rows {
     let mut is_delimiter = [false; 256];
     delimiters.iter().for_each(|&byte| is_delimiter[usize::from(byte)] = true);
     Rows::of(texts, |text, tokens| match delimiters {
-        [] => tokens.extend(text.chunks(1).map(<[u8]>::to_vec)),
+        [] => tokens.extend(text.chunks(1).map(ByteString::from)),
         _ if text.is_empty() => {}
         _ => {
             let parts = text.split(|&byte| is_delimiter[usize::from(byte)]);
-            tokens.extend(parts.filter(|part| !(skips_empty && part.is_empty())).map(<[u8]>::to_vec));
+            tokens.extend(parts.filter(|part| !(skips_empty && part.is_empty())).map(ByteString::from));
         }
     })
 }
 
 /// Cuts each string at most `cuts` times at `separator`, or at runs of spaces if that is empty.
-pub fn split(texts: &[Vec<u8>], separator: &[u8], cuts: usize) -> Rows {
+pub fn split(texts: &[ByteString], separator: &[u8], cuts: usize) -> Rows {
     if separator.is_empty() && cuts > 0 {
         return Rows::of(texts, |text, tokens| split_words(text, cuts, tokens));
     }
@@ -51,14 +51,14 @@ pub fn split(texts: &[Vec<u8>], separator: &[u8], cuts: usize) -> Rows {
     Rows::of(texts, |text, tokens| {
         let mut start = 0;
         for at in finder.find_iter(text).take(cuts) {
-            tokens.push(text[start..at].to_vec());
+            tokens.push(text[start..at].into());
             start = at + separator.len();
         }
-        tokens.push(text[start..].to_vec());
+        tokens.push(text[start..].into());
     })
 }
 
-fn split_words(mut rest: &[u8], cuts: usize, tokens: &mut Vec<Vec<u8>>) {
+fn split_words(mut rest: &[u8], cuts: usize, tokens: &mut Vec<ByteString>) {
     let run =
         |text: &[u8], of_spaces: bool| text.iter().position(|&byte| is_space(byte) != of_spaces).unwrap_or(text.len());
     for _ in 0..cuts {
@@ -68,19 +68,9 @@ fn split_words(mut rest: &[u8], cuts: usize, tokens: &mut Vec<Vec<u8>>) {
         }
         let word;
         (word, rest) = rest.split_at(run(rest, false));
-        tokens.push(word.to_vec());
+        tokens.push(word.into());
     }
-    tokens.push(rest[run(rest, true)..].to_vec());
-}
-
-/// The parts with a separator between them.
-pub fn joined<'a>(parts: impl Iterator<Item = &'a [u8]> + Clone, separator: &[u8]) -> Vec<u8> {
-    let mut out = Vec::with_capacity(parts.clone().map(|part| part.len() + separator.len()).sum());
-    for (position, part) in parts.enumerate() {
-        out.extend_from_slice(if position > 0 { separator } else { &[] });
-        out.extend_from_slice(part);
-    }
-    out
+    tokens.push(rest[run(rest, true)..].into());
 }
 
 /// How runs of neighbouring tokens are joined.
@@ -108,7 +98,7 @@ impl NGrams<'_> {
     }
 
     /// The n-grams of each row of tokens.
-    pub fn of(&self, tokens: &[Vec<u8>], splits: &[usize]) -> Result<Rows> {
+    pub fn of(&self, tokens: &[ByteString], splits: &[usize]) -> Result<Rows> {
         let is_fit = |&width: &usize| (1..=i32::MAX as usize).contains(&width);
         ensure!(
             !self.widths.is_empty() && self.widths.iter().all(is_fit),
@@ -117,10 +107,10 @@ impl NGrams<'_> {
         );
         let rows = splits.windows(2).map(|pair| &tokens[pair[0]..pair[1]]);
         // Without a single token there are no n-grams, not even of pads.
-        let kinds = |row: &[Vec<u8>]| self.kinds(row.len()).filter(|_| !tokens.is_empty());
+        let kinds = |row: &[ByteString]| self.kinds(row.len()).filter(|_| !tokens.is_empty());
         let (mut count, mut bytes) = (0usize, 0usize);
         for row in rows.clone() {
-            let own: usize = row.iter().map(Vec::len).sum();
+            let own: usize = row.iter().map(|token| token.len()).sum();
             for [width, pads, number] in kinds(row) {
                 let between = width.saturating_mul(number).saturating_mul(self.separator.len().max(1));
                 let padding = pads.saturating_mul(pads).saturating_mul(self.pads[0].len() + self.pads[1].len());
@@ -136,7 +126,9 @@ impl NGrams<'_> {
                 let token = |at: usize| {
                     at.checked_sub(pads).map_or(self.pads[0], |at| row.get(at).map_or(self.pads[1], |token| token))
                 };
-                out.extend((0..number).map(|first| joined((first..first + width).map(token), self.separator)));
+                out.extend(
+                    (0..number).map(|first| ByteString::joined((first..first + width).map(token), self.separator)),
+                );
             }
         }))
     }

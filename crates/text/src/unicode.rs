@@ -188,6 +188,7 @@ impl Encoding {
 }
 
 /// The part of `text` that starts at `position`, which counts from the end if it is negative.
+#[inline]
 pub fn substring(text: &[u8], position: i64, length: i64, counts_characters: bool) -> Result<&[u8]> {
     let starts = || (0..text.len()).filter(|&at| at == 0 || is_start(text[at]));
     let size = if counts_characters { starts().count() } else { text.len() } as i64;

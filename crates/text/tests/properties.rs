@@ -9,6 +9,7 @@ use ringstep_format::proto::{Example, Feature, FeatureKind, Features, Int64List,
 use ringstep_tensor::{Code, DType, Tensor};
 use ringstep_text::csv::Dialect;
 use ringstep_text::example::{Layout, Wanted, read_features};
+use ringstep_text::parts::in_turn;
 use ringstep_text::pattern::Pattern;
 use ringstep_text::table::{Buckets, Kind, RowType, Table, Vocabulary};
 use ringstep_text::tokens::NGrams;
@@ -48,7 +49,7 @@ fn a_table_is_a_map_also_after_an_export() {
                 }
                 _ => {}
             }
-            assert_eq!(&table.find(&key, &absent).unwrap(), map.get(&key.item().unwrap()).unwrap_or(&absent));
+            assert_eq!(&table.find(&key, &absent, &in_turn).unwrap(), map.get(&key.item().unwrap()).unwrap_or(&absent));
             assert_eq!(table.size(), map.len());
         }
     }
@@ -68,11 +69,12 @@ fn examples_read_as_they_were_written_and_damage_is_survived() {
         let feature = lists
             .clone()
             .map(|(name, value)| (name, Feature { kind: Some(FeatureKind::Int64List(Int64List { value })) }));
-        let mut record = [Example { features: Some(Features { feature: feature.into() }) }.encode_to_vec()];
-        assert_eq!(read_features(&record, &wanted, false).unwrap()[0].values, Tensor::vector(&lists[1].1));
-        let at = random.random_range(0..record[0].len());
-        record[0][at] = random.random();
-        assert!(read_features(&record, &wanted, false).err().is_none_or(|error| error.code() == Code::InvalidArgument));
+        let mut record = Example { features: Some(Features { feature: feature.into() }) }.encode_to_vec();
+        let read = |record: &[u8]| read_features(&[record.into()], &wanted, false, &in_turn);
+        assert_eq!(read(&record).unwrap()[0].values, Tensor::vector(&lists[1].1));
+        let at = random.random_range(0..record.len());
+        record[at] = random.random();
+        assert!(read(&record).err().is_none_or(|error| error.code() == Code::InvalidArgument));
     }
 }
 
@@ -83,7 +85,7 @@ fn any_pattern_compiles_or_is_refused_and_a_quoted_one_matches_itself() {
         let source = text_of(&mut random, r"\\[]^-:(){}?*+|.,<>&~pPxdbé01a", 8);
         match Pattern::compiled(source.as_bytes(), false) {
             Ok(pattern) => {
-                assert_eq!(pattern.replace(&[source.clone().into()], br"\0", true).unwrap(), [source.as_bytes()])
+                assert_eq!(pattern.replace(&[source.clone().into()], br"\0", true).unwrap(), [source.as_str().into()])
             }
             Err(error) => assert_eq!(error.code(), Code::InvalidArgument),
         }

@@ -80,7 +80,8 @@ fn random_ops_on_random_devices_give_what_one_device_gives() {
 fn strings_lists_and_empty_tensors_travel() {
     let (_workers, context) = start::<2>();
     let (one, two) = (device(&context, ONE), device(&context, TWO));
-    let strings = |count: usize| Tensor::from_strings([count], (0..count).map(|n| vec![n as u8; n % 50]).collect());
+    let strings =
+        |count: usize| Tensor::from_strings([count], (0..count).map(|n| vec![n as u8; n % 50].into()).collect());
     for value in [strings(0), strings(3), strings(5000), Tensor::zeros(DType::C64, [2, 0]), Ok(true.into())] {
         let value = value.unwrap();
         let there = context.op("Identity").input(&context.tensor(value.clone())).on(&one).run_one().unwrap();

@@ -14,15 +14,12 @@ const QUARTER_TURN: [f32; 4] = [3217.0 / 2_048.0, -2391.0 / 536_870_912.0, -3829
 const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
 /// `(expm1(r) - r) / r²` for `|r| <= ln(2) / 2`.
 const EXPM1: [f32; 5] = [0.5, 0.166_665_73, 0.041_666_86, 0.008_363_740_5, 0.001_390_153];
-/// `erf(x) / x` in `x²`, for `|x| <= 1`.
-const ERF: [f32; 7] = [
-    std::f32::consts::FRAC_2_SQRT_PI,
-    -0.376_126_26,
-    0.112_835_854,
-    -0.026_853_813,
-    0.005_188_327_7,
-    -0.000_801_019_3,
-    7.853_858e-5,
+/// From here on, `erf` rounds to 1.
+const ERF_EDGE: f32 = 3.92;
+/// The numerator and denominator of `erf(x) / x` in `x²`, up to there.
+const ERF: [[f32; 6]; 2] = [
+    [std::f32::consts::FRAC_2_SQRT_PI, 0.190_783_58, 0.052_790_25, 0.003_779_598_3, 0.000_284_808_34, 2.041_972_5e-6],
+    [1.0, 0.502_410_23, 0.114_257_42, 0.014_997_415, 0.001_165_21, 3.800_408e-5],
 ];
 /// `erfc(x) exp(x²) / t` in `t = 2 / (2 + x)`, for `0 <= x <= 10.2`.
 const ERFC: [f32; 9] = [
@@ -180,5 +177,7 @@ pub(crate) fn erfc<U: Unit>(x: Lanes<U>) -> Lanes<U> {
 
 #[inline(always)]
 pub(crate) fn erf<U: Unit>(x: Lanes<U>) -> Lanes<U> {
-    x.abs().less(1.0).select(x * polynomial(x * x, ERF), (x.with(1.0) - tail(x)).flipped_by(x))
+    let inner = clamp(x, -ERF_EDGE, ERF_EDGE);
+    let ratio = inner * polynomial(inner * inner, ERF[0]) / polynomial(inner * inner, ERF[1]);
+    x.with(ERF_EDGE).less_equal(x.abs()).select(x.with(1.0).flipped_by(x), clamp(ratio, -1.0, 1.0))
 }

@@ -55,7 +55,7 @@ impl<'f> Column<'f> {
         match self.values {
             Values::Integers(values) => Tensor::new(shape, &values),
             Values::Floats(values) => Tensor::new(shape, &values),
-            Values::Strings(values) => Tensor::from_strings(shape, values),
+            Values::Strings(values) => Tensor::from_strings(shape, values.into_iter().map(Into::into).collect()),
         }
     }
 }

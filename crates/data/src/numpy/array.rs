@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use ringstep_tensor::{Context, DType, Result, Shape, Tensor, bail, dispatch, error};
+use ringstep_tensor::{ByteString, Context, DType, Result, Shape, Tensor, bail, dispatch, error};
 
 use super::Array;
 use super::header::{Header, Item};
@@ -121,7 +121,7 @@ impl<R: Read> Source<R> {
             for padded in buffer.chunks_exact(item.size()) {
                 let used = padded.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
                 let text = &padded[..used.next_multiple_of(item.word_size())];
-                strings.push(if let Item::Characters(_) = item { utf8_from_utf32(text)? } else { text.to_vec() });
+                strings.push(if let Item::Characters(_) = item { utf8_from_utf32(text)?.into() } else { text.into() });
             }
         }
         Tensor::from_strings(shape, strings)
@@ -138,7 +138,7 @@ fn utf8_from_utf32(bytes: &[u8]) -> Result<Vec<u8>> {
 fn to_row_major(tensor: &Tensor) -> Result<Tensor> {
     let shape = tensor.shape();
     if tensor.dtype() == DType::String {
-        let mut strings = vec![Vec::new(); shape.count()];
+        let mut strings = vec![ByteString::default(); shape.count()];
         reorder(tensor.strings()?, 1, &mut strings, shape);
         return Tensor::from_strings(shape, strings);
     }

@@ -41,13 +41,13 @@ fn write_array(out: &mut impl Write, rows: &Rows) -> Result<()> {
     }
     let mut width = 1;
     for part in rows.parts() {
-        width = part?.strings()?.iter().map(Vec::len).fold(width, usize::max);
+        width = part?.strings()?.iter().map(|string| string.len()).fold(width, usize::max);
     }
     out.write_all(&header::encode(Item::Bytes(width), rows.shape()))?;
     let padding = vec![0; width];
     rows.parts().try_for_each(|part| {
         let part = part?;
-        let mut pieces = part.strings()?.iter().flat_map(|string| [string, &padding[string.len()..]]);
+        let mut pieces = part.strings()?.iter().flat_map(|string| [&string[..], &padding[string.len()..]]);
         Ok(pieces.try_for_each(|piece| out.write_all(piece))?)
     })
 }

@@ -87,6 +87,6 @@ fn from_bytes<'a>(values: impl ExactSizeIterator<Item = &'a [u8]>, column: &Colu
             };
             Ok(Tensor::vector(&Vec::from_iter(values.map(units))))
         }
-        _ => Tensor::from_strings([count], values.map(<[u8]>::to_vec).collect()),
+        _ => Tensor::from_strings([count], values.map(Into::into).collect()),
     }
 }

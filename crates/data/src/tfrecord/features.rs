@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ringstep_format::proto::{Bytes, Example, Feature, FeatureKind, Message};
-use ringstep_tensor::{Context, DType, Result, Shape, Tensor, bail, ensure, error};
+use ringstep_tensor::{ByteString, Context, DType, Result, Shape, Tensor, bail, ensure, error};
 
 use super::framing::Records;
 use crate::{Block, Content, FILL_IN, Field, Places};
@@ -38,7 +38,7 @@ pub fn fields_of(records: &Records) -> Result<Vec<Field>> {
 #[derive(Clone, Default)]
 struct Column {
     numbers: Vec<u8>,
-    strings: Vec<Vec<u8>>,
+    strings: Vec<ByteString>,
 }
 
 impl Column {
@@ -50,7 +50,7 @@ impl Column {
         ensure!(dtype == field.dtype, "it is {dtype}, and earlier it is {}", field.dtype);
         ensure!(count == expected, "it has {count} values, and earlier it has {expected}; pad lists to one length");
         match kind {
-            FeatureKind::BytesList(list) => self.strings.extend(list.value.iter().map(|value| value.to_vec())),
+            FeatureKind::BytesList(list) => self.strings.extend(list.value.iter().map(|value| value[..].into())),
             FeatureKind::FloatList(list) => self.numbers.extend_from_slice(bytemuck::cast_slice(&list.value)),
             FeatureKind::Int64List(list) => self.numbers.extend_from_slice(bytemuck::cast_slice(&list.value)),
         }
@@ -67,7 +67,7 @@ pub fn decode(records: &Records, wanted: &[Option<Field>]) -> Result<Block> {
         let found = found.ok_or_else(|| error!(InvalidArgument, "record {number} is not a tf.Example"))?;
         for (column, field) in columns.iter_mut().zip(wanted) {
             match field {
-                None => column.strings.push(record.to_vec()),
+                None => column.strings.push(record[..].into()),
                 Some(field) => {
                     let place = || format!("record {number}, feature `{}`", field.name);
                     column.push(found.get(&field.name), field).context(place)?;

@@ -12,10 +12,11 @@ fn rows_read_the_same_from_disk_as_from_memory() {
         let numbers = Vec::from_iter(0..(count * width) as i32);
         let whole = match case % 8 < 4 {
             true => Tensor::new([count, width], &numbers).unwrap(),
-            false => {
-                Tensor::from_strings([count, width], numbers.iter().map(|&n| vec![n as u8; n as usize % 5]).collect())
-                    .unwrap()
-            }
+            false => Tensor::from_strings(
+                [count, width],
+                numbers.iter().map(|&n| vec![n as u8; n as usize % 5].into()).collect(),
+            )
+            .unwrap(),
         };
         let (mut spool, mut room) = (Spool::default(), random.random_range(0..2) * 2000);
         let step = random.random_range(1..50);

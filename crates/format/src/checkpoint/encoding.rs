@@ -2,7 +2,7 @@
 
 use crc32c::crc32c_append;
 use prost::encoding::encode_varint;
-use ringstep_tensor::{Result, Shape, Tensor, bail};
+use ringstep_tensor::{ByteString, Result, Shape, Tensor, bail};
 
 use crate::strings::{read_lengths, split_strings};
 
@@ -34,13 +34,13 @@ fn lengths_crc(lengths: &[u64]) -> u32 {
 }
 
 /// The lengths, their masked checksum and the strings; and the checksum of it all.
-pub fn encode_strings(strings: &[Vec<u8>]) -> (Vec<u8>, u32) {
+pub fn encode_strings(strings: &[ByteString]) -> (Vec<u8>, u32) {
     let lengths: Vec<_> = strings.iter().map(|string| string.len() as u64).collect();
     let mut bytes = Vec::new();
     lengths.iter().for_each(|&length| encode_varint(length, &mut bytes));
     let (crc, body) = (lengths_crc(&lengths), bytes.len());
     bytes.extend(mask(crc).to_le_bytes());
-    strings.iter().for_each(|string| bytes.extend(string));
+    strings.iter().for_each(|string| bytes.extend_from_slice(string));
     let crc = crc32c_append(crc, &bytes[body..]);
     (bytes, crc)
 }

@@ -90,7 +90,7 @@ impl<'a> Objects<'a> {
         if self.variables().next().is_none() {
             return Ok(HashMap::new());
         }
-        let bytes = checkpoint.get(OBJECT_GRAPH_KEY)?.strings()?.first().map_or(&[][..], Vec::as_slice);
+        let bytes = checkpoint.get(OBJECT_GRAPH_KEY)?.strings()?.first().map_or(&[][..], |text| text);
         let stored = TrackableObjectGraph::decode(bytes)
             .map_err(|cause| error!(DataLoss, "the checkpoint's object graph is corrupt: {cause}"))?;
         let stored = |id: Id| stored.nodes.get(usize::try_from(id).ok()?);

@@ -93,7 +93,7 @@ impl TensorProto {
             bail!(ResourceExhausted, "a string constant of shape {shape} is beyond the limit of 2 GiB");
         }
         let strings = self.string_val.iter().chain(std::iter::repeat(last)).take(count);
-        Tensor::from_strings(shape, strings.cloned().collect())
+        Tensor::from_strings(shape, strings.map(|text| text[..].into()).collect())
     }
 
     /// The message for a tensor. A resource or variant keeps only its dtype and shape.
@@ -102,7 +102,7 @@ impl TensorProto {
             dtype: tensor.dtype() as i32,
             tensor_shape: Some(TensorShapeProto::from_partial(&tensor.shape().into())),
             tensor_content: Bytes::copy_from_slice(tensor.bytes()),
-            string_val: tensor.strings().map_or(Vec::new(), <[_]>::to_vec),
+            string_val: tensor.strings().into_iter().flatten().map(|text| text.to_vec()).collect(),
             ..Self::default()
         }
     }

@@ -34,9 +34,10 @@ fn recorded_tensor(record: &Value) -> Tensor {
     };
     let shape: Vec<usize> = serde_json::from_value(record["shape"].clone()).unwrap();
     match DType::from_name(record["dtype"].as_str().unwrap()).unwrap() {
-        DType::String => {
-            Tensor::from_strings(shape, record["contents"].as_array().unwrap().iter().map(unhex).collect())
-        }
+        DType::String => Tensor::from_strings(
+            shape,
+            record["contents"].as_array().unwrap().iter().map(|text| unhex(text).into()).collect(),
+        ),
         dtype => Tensor::from_bytes(dtype, shape, &unhex(&record["contents"])),
     }
     .unwrap()

@@ -7,14 +7,15 @@ mod movement;
 pub mod philox;
 mod scalar;
 mod sort;
+mod strings;
 mod window;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use ringstep_tensor::{Bool, Complex64, DType, Element, Error, Result, Tensor, bail, dispatch, fits_in_memory};
+use ringstep_tensor::{Bool, Complex64, DType, Element, Error, Result, Tensor, bail, dispatch};
 
 pub use self::movement::copy_strided;
 pub use self::scalar::{binary_f64, identity_f64, unary_f64};
-use crate::{Check, CompareOp, Graph, Prim, Scan, Type};
+use crate::{Check, Graph, Prim, Scan, Type};
 
 /// A contiguous operand.
 #[derive(Clone, Copy)]
@@ -94,36 +95,13 @@ pub fn evaluate(prim: &Prim, operands: &[Tensor]) -> Result<Tensor> {
     let (mut result, skipped) = match prim {
         Prim::Const(tensor) => return Ok(tensor.clone()),
         Prim::Reshape(shape) => return operands[0].reshape(shape),
-        _ if types.iter().any(|ty| ty.dtype == DType::String) => return on_strings(prim, operands, &ty),
+        _ if types.iter().any(|ty| ty.dtype == DType::String) => return strings::evaluate(prim, operands, &ty),
         Prim::Scatter(..) => (operands[0].clone(), 1),
         _ => (Tensor::zeros(ty.dtype, &ty.shape)?, 0),
     };
     let views: Vec<_> = types.iter().zip(operands).map(|(ty, tensor)| Operand { ty, bytes: tensor.bytes() }).collect();
     evaluate_into(prim, &views[skipped..], &ty, result.bytes_mut()?)?;
     Ok(result)
-}
-
-/// Primitives only compare strings for equality or move them, and to be moved each can stand in as its position.
-fn on_strings(prim: &Prim, operands: &[Tensor], ty: &Type) -> Result<Tensor> {
-    if let (Prim::Compare(op), [x, y]) = (prim, operands) {
-        let pairs = x.strings()?.iter().zip(y.strings()?);
-        return Tensor::new(
-            &ty.shape,
-            &Vec::from_iter(pairs.map(|(x, y)| Bool::from((x == y) == (*op == CompareOp::Equal)))),
-        );
-    }
-    // Position 0 is what a primitive gives where it takes nothing.
-    let (mut all, mut numbered): (Vec<&[u8]>, _) = (vec![b""], operands.to_vec());
-    for (tensor, original) in numbered.iter_mut().zip(operands).filter(|(tensor, _)| tensor.dtype() == DType::String) {
-        *tensor = Tensor::new(original.shape(), &Vec::from_iter((all.len() as u64..).take(original.count())))?;
-        all.extend(original.strings()?.iter().map(Vec::as_slice));
-    }
-    let result = evaluate(prim, &numbered)?;
-    let picked = result.values::<u64>()?.iter().map(|&position| all[position as usize]);
-    if !fits_in_memory(picked.clone().map(|text| size_of::<Vec<u8>>() + text.len()).fold(0, usize::saturating_add)) {
-        bail!(ResourceExhausted, "strings of shape {} do not fit in memory", ty.shape);
-    }
-    Tensor::from_strings(&ty.shape, picked.map(<[u8]>::to_vec).collect())
 }
 
 impl Graph {

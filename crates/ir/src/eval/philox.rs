@@ -14,7 +14,7 @@ pub fn fill(key: &[u32], counter: &[u32], offset: u64, result: &mut [u32]) {
 }
 
 /// The block of four elements with this index in the stream.
-#[inline]
+#[inline(always)]
 pub fn block(key: &[u32], counter: &[u32], index: u64) -> [u32; 4] {
     let mut block = [0; 4];
     fill_by::<1>(key, counter, index.wrapping_mul(4), &mut block);

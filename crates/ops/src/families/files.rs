@@ -50,5 +50,5 @@ pub(super) fn declare(ops: &mut Registry) {
 fn shard_name(cx: &mut Lowering, shard: &str) -> Result<()> {
     let (base, count) = (cx.known(0)?, cx.int(cx.input_count() - 1)?);
     ensure!(base.shape().rank() == 0, "the base name must be a scalar");
-    cx.output_constant(Tensor::string([&base.strings()?[0], format!("-{shard}-of-{count:05}").as_bytes()].concat()))
+    cx.output_constant(Tensor::string([&base.strings()?[0][..], format!("-{shard}-of-{count:05}").as_bytes()].concat()))
 }

@@ -102,7 +102,8 @@ fn in_top_k(cx: &mut Lowering) -> Result<()> {
     expect_rank(k, 0, "k")?;
     let targets = as_indices(targets)?.expand_dims(1)?;
     let own = scores.gather(targets, Indexing { axis: 1, batch: 1 })?;
-    let better = scores.greater(own).cast(k.dtype()).sum(&[1])?;
-    let answerable = is_below(targets, scores.size(1)?) & scores.is_finite().reduce(BinaryOp::And, &[1])?;
-    cx.output((answerable & better.less(k)).squeeze(&[1])?)
+    // One float sum counts the better scores, and is NaN if any is not finite.
+    let dtype = if scores.size(1)? <= 1 << f32::MANTISSA_DIGITS { DType::F32 } else { DType::F64 };
+    let better = scores.greater(own).cast(dtype).when(scores.is_finite(), f64::NAN).sum(&[1])?;
+    cx.output((is_below(targets, scores.size(1)?) & better.cast(DType::F64).less(k.cast(DType::F64))).squeeze(&[1])?)
 }

@@ -39,17 +39,33 @@ pub(super) fn declare(ops: &mut Registry) {
     });
 }
 
+/// Counts in bytes, of which a vector holds most.
+fn count_set(flags: &[u8]) -> usize {
+    flags.iter().map(|&flag| u8::from(flag != 0)).sum::<u8>().into()
+}
+
+/// One bit for each of up to eight bytes that is not zero.
+#[inline(always)]
+fn packed(flags: &[u8]) -> u64 {
+    const LOW_BITS: u64 = u64::from_le_bytes([0x7f; 8]);
+    let Ok(word) = flags.try_into().map(u64::from_le_bytes) else {
+        return flags.iter().rfold(0, |bits, &flag| bits << 1 | u64::from(flag != 0));
+    };
+    // Each byte's top bit says so, and the product gathers those in the top byte.
+    ((word | ((word & LOW_BITS) + LOW_BITS)) & !LOW_BITS).wrapping_mul(0x0002_0408_1020_4081) >> 56
+}
+
 fn coordinates(cx: &mut Lowering) -> Result<()> {
     let mask = cx.known(0)?.cast(DType::Bool)?;
     let (shape, flags) = (mask.shape(), mask.bytes());
-    let (count, rank) = (flags.iter().filter(|&&flag| flag != 0).count(), shape.rank());
+    let (count, rank) = (flags.chunks(255).map(count_set).sum(), shape.rank());
     let (&width, outer) = shape.split_last().unwrap_or((&1, &[]));
     let mut result = Tensor::unfilled(DType::I64, [count, rank])?;
     let (mut rest, mut row) = (result.values_mut::<i64>()?, vec![0; outer.len()]);
     for flags in flags.chunks(width.max(1)).filter(|_| rank > 0) {
         for (block, flags) in flags.chunks(u64::BITS as usize).enumerate() {
             // One bit each, so that no branch depends on a single flag.
-            let mut bits = flags.iter().rfold(0, |bits, &flag| bits << 1 | u64::from(flag != 0));
+            let mut bits = flags.chunks(8).rfold(0, |bits, eight| bits << 8 | packed(eight));
             while bits != 0 {
                 let place = rest.split_off_mut(..rank).expect("the flags were counted");
                 let column = block as i64 * i64::from(u64::BITS) + i64::from(bits.trailing_zeros());

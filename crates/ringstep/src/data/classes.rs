@@ -36,7 +36,7 @@ impl Roll {
         let per_row = names.shape().iter().skip(1).product::<usize>().max(1);
         let mut indices = Vec::with_capacity(names.count());
         for (at, bytes) in names.strings()?.iter().enumerate() {
-            if let Some(&index) = self.indices.get(bytes) {
+            if let Some(&index) = self.indices.get(&bytes[..]) {
                 indices.push(index);
                 continue;
             }
@@ -47,7 +47,7 @@ impl Roll {
             };
             ensure!(self.met.len() < MAX_CLASSES, "the label `{}` has over {MAX_CLASSES} class names", spec.name);
             indices.push(self.met.len() as i32);
-            self.indices.insert(bytes.clone(), self.met.len() as i32);
+            self.indices.insert(bytes.to_vec(), self.met.len() as i32);
             self.met.push((name.into(), place));
         }
         Tensor::new(names.shape(), &indices)

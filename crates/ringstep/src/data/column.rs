@@ -137,9 +137,9 @@ impl Column {
                 hot.cast(self.dtype)
             }
             Finish::Files => {
-                let mut files = vec![Vec::new(); kept.count()];
+                let mut files = vec![Default::default(); kept.count()];
                 for_each(files.iter_mut().zip(kept.strings()?), threads, |(file, path)| {
-                    read_file(path).map(|bytes| *file = bytes).context(|| path_in(path).display())
+                    read_file(path).map(|bytes| *file = bytes.into()).context(|| path_in(path).display())
                 })?;
                 Tensor::from_strings(shape, files)
             }

@@ -96,7 +96,7 @@ pub fn side_by_side(columns: &[Tensor], dtype: DType) -> Result<Tensor> {
         Ok(joined)
     }, else {
         let strings = columns.iter().map(|column| Ok((column.strings()?, width(column))));
-        let mut joined = vec![Vec::new(); shape[0] * shape[1]];
+        let mut joined = vec![Default::default(); shape[0] * shape[1]];
         weave(&strings.collect::<Result<Vec<_>>>()?, &mut joined, shape[1]);
         Tensor::from_strings(shape, joined)
     })

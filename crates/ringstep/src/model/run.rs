@@ -84,7 +84,7 @@ impl Signature {
         if let (Some(classes), Some(numbers)) = (&self.callable.classes, outputs.last_mut()) {
             // A model may have more scores than training met classes.
             let name = |&class: &i64| classes.get(class as usize).map_or_else(|| class.to_string(), Clone::clone);
-            let names = numbers.values()?.iter().map(|class| name(class).into_bytes()).collect();
+            let names = numbers.values()?.iter().map(|class| name(class).into()).collect();
             *numbers = Tensor::from_strings(numbers.shape(), names)?;
         }
         Ok(self.outputs().iter().map(|output| output.name.clone()).zip(outputs).collect())
@@ -93,7 +93,7 @@ impl Signature {
 
 fn with_paths(mut outputs: Outputs, paths: Option<&Tensor>, rows: Range<usize>) -> Result<Outputs> {
     if let Some(paths) = paths {
-        let readable = paths.strings()?[rows].iter().map(|path| String::from_utf8_lossy(path).as_bytes().to_vec());
+        let readable = paths.strings()?[rows].iter().map(|path| String::from_utf8_lossy(path).as_bytes().into());
         outputs.insert(0, ("file".into(), Tensor::from_strings([readable.len()], readable.collect())?));
     }
     Ok(outputs)

@@ -66,7 +66,7 @@ impl Fingerprint {
 
     /// A row of name and value for each entry.
     pub fn to_tensor(&self) -> Result<Tensor> {
-        let cells = self.0.iter().flat_map(|(name, value)| [name, value]).map(|text| text.clone().into_bytes());
+        let cells = self.0.iter().flat_map(|(name, value)| [name, value]).map(|text| text.as_str().into());
         Tensor::from_strings([self.0.len(), 2], cells.collect())
     }
 
@@ -100,7 +100,7 @@ pub fn hash_of_model(file: &ModelFile) -> Result<u64> {
 pub fn hash_of<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> u64 {
     let mut hasher = XxHash3_64::new();
     for tensor in tensors {
-        for bytes in tensor.strings().unwrap_or_default().iter().map(Vec::as_slice).chain([tensor.bytes()]) {
+        for bytes in tensor.strings().unwrap_or_default().iter().map(|text| &text[..]).chain([tensor.bytes()]) {
             hasher.write(&(bytes.len() as u64).to_le_bytes());
             hasher.write(bytes);
         }

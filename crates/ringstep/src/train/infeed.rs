@@ -240,7 +240,7 @@ mod tests {
     /// The row numbers in each batch. Rows are `width` bytes wide, and a string and a scalar come along.
     fn batches(batching: Batching, width: usize, seed: Option<u64>, start: Position, threaded: bool) -> Vec<Vec<i64>> {
         let numbers = Vec::from_iter(0..batching.rows as i64);
-        let texts = numbers.iter().map(|row| row.to_string().into_bytes()).collect();
+        let texts = numbers.iter().map(|row| row.to_string().into()).collect();
         let tensors = [
             Tensor::vector(&numbers),
             Tensor::from_strings([batching.rows], texts).unwrap(),
@@ -250,10 +250,7 @@ mod tests {
         let mut batches = Vec::new();
         feed(&tensors, batching.size, seed, start, threaded, |batch| {
             let numbers = batch[0].to_vec::<i64>().unwrap();
-            assert_eq!(
-                batch[1].strings().unwrap(),
-                Vec::from_iter(numbers.iter().map(|row| row.to_string().into_bytes()))
-            );
+            assert_eq!(batch[1].strings().unwrap(), Vec::from_iter(numbers.iter().map(|row| row.to_string().into())));
             assert_eq!((&batch[2].shape()[..], &batch[3]), (&[numbers.len(), width][..], &tensors[3]));
             batches.push(numbers);
         });

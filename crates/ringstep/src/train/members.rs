@@ -67,7 +67,7 @@ impl<'a> Members<'a> {
             return Ok(own);
         }
         let mut checkpoint = own.unwrap_or_default();
-        let keys = Vec::from_iter(checkpoint.keys().map(Vec::from));
+        let keys = Vec::from_iter(checkpoint.keys().map(Into::into));
         let keys = self.tensor_of(0, &Tensor::from_strings([keys.len()], keys)?)?;
         for key in keys.strings()?.iter().map(|key| String::from_utf8_lossy(key)) {
             let tensor = self.tensor_of(0, checkpoint.get(&key).unwrap_or(&keys))?;

@@ -75,7 +75,7 @@ fn a_remote_call_checks_its_target_and_results_and_passes_errors_on() {
     let call = |function, results| calling(&context, "RemoteCall", function, results);
     assert_eq!(run_on(call("Squared", 1), [there(), three()]).unwrap(), [9.0]);
 
-    let targets = Tensor::from_strings([2], vec![b"/cpu:1".into(); 2]).unwrap();
+    let targets = Tensor::from_strings([2], vec!["/cpu:1".into(); 2]).unwrap();
     assert_refused(run_on(call("Squared", 1), [targets, three()]), Code::InvalidArgument, "scalar");
     assert_refused(run_on(call("Squared", 2), [there(), three()]), Code::InvalidArgument, "declared");
     let as_integer = call("Squared", 1).attr("Tout", vec![DType::I32]);

@@ -71,6 +71,10 @@ impl Environment for Scope<'_> {
         Scope::read_file(self, name)
     }
 
+    fn share(&self, times: usize, job: &(dyn Fn() + Sync)) {
+        self.context.share(times, job);
+    }
+
     fn evaluate(&self, graph: &Graph, mut params: Vec<Tensor>) -> Result<Tensor> {
         let (budget, mut outputs) = (&self.context.0.budget, Vec::new());
         let executable = Executable::compile(std::slice::from_ref(graph), budget.settings)?;

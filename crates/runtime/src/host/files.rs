@@ -170,7 +170,7 @@ fn matching(scope: &Scope, patterns: &Tensor) -> Result<Tensor> {
                 ensure!(found.len() <= MAX_MATCHES, "`{pattern}` matches more than {MAX_MATCHES} paths");
             }
         }
-        names.extend(found.into_iter().map(|path| path.into_os_string().into_encoded_bytes()));
+        names.extend(found.into_iter().map(|path| path.into_os_string().into_encoded_bytes().into()));
     }
     names.sort();
     Tensor::from_strings([names.len()], names)

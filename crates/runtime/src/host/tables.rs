@@ -57,7 +57,9 @@ pub(super) fn run(scope: &Scope, op: &str, attrs: &Attrs, inputs: &[Tensor]) -> 
     let value = |input: &Tensor| input.object::<Variable>().map_or_else(|| Ok(input.clone()), Variable::read);
     let inputs = inputs[1..].iter().map(value).collect::<Result<Vec<_>>>()?;
     match (op.trim_start_matches("LookupTable").trim_end_matches("V2"), &inputs[..]) {
-        ("Find", [keys, default]) => return Ok(vec![table.find(keys, default)?]),
+        ("Find", [keys, default]) => {
+            return Ok(vec![table.find(keys, default, &|times, job| scope.context.share(times, job))?]);
+        }
         ("Size", []) => return Ok(vec![(table.size() as i64).into()]),
         ("Export", []) => {
             let [keys, values] = table.dtypes();

@@ -16,7 +16,9 @@ pub const SMALL_BYTES: usize = 1024;
 pub fn is_small(tensor: &Tensor) -> bool {
     match tensor.strings() {
         _ if tensor.dtype().is_plain() => tensor.bytes().len() <= SMALL_BYTES,
-        Ok(strings) => strings.len() <= SMALL_BYTES && strings.iter().map(Vec::len).sum::<usize>() <= SMALL_BYTES,
+        Ok(strings) => {
+            strings.len() <= SMALL_BYTES && strings.iter().map(|text| text.len()).sum::<usize>() <= SMALL_BYTES
+        }
         Err(_) => false,
     }
 }

@@ -4,10 +4,13 @@ mod json;
 mod wire;
 
 use foldhash::HashMap;
-use ringstep_tensor::{Context, DType, PartialShape, Result, Shape, Tensor, bail, ensure};
+use ringstep_tensor::{ByteString, Context, DType, PartialShape, Result, Shape, Tensor, bail, ensure};
 
 pub use self::json::from_json;
+use crate::parts::{Share, in_parts};
 use crate::{Column, check_size, quoted};
+
+const RECORDS_PER_PART: usize = 512;
 
 /// What the result of reading a feature looks like.
 pub enum Layout {
@@ -50,36 +53,44 @@ struct Reader<'a> {
 }
 
 /// Reads the features of examples, or the context of sequences, in which an empty list counts as absent.
-pub fn read_features(records: &[Vec<u8>], wanted: &[Wanted], is_context: bool) -> Result<Vec<Found>> {
-    read(records, 1, wanted, |reader, feature| reader.feature(feature, is_context))
+pub fn read_features(records: &[ByteString], wanted: &[Wanted], is_context: bool, share: Share) -> Result<Vec<Found>> {
+    read(records, 1, wanted, share, |reader, feature| reader.feature(feature, is_context))
 }
 
 /// Reads the feature lists of sequences.
-pub fn read_sequences(records: &[Vec<u8>], wanted: &[Wanted]) -> Result<Vec<Found>> {
-    read(records, 2, wanted, Reader::sequence)
+pub fn read_sequences(records: &[ByteString], wanted: &[Wanted], share: Share) -> Result<Vec<Found>> {
+    read(records, 2, wanted, share, Reader::sequence)
 }
 
 fn read<'a>(
-    records: &[Vec<u8>],
+    records: &[ByteString],
     field: u64,
     wanted: &'a [Wanted],
-    take: impl Fn(&mut Reader<'a>, Option<&[u8]>) -> Result<()>,
+    share: Share,
+    take: impl Fn(&mut Reader<'a>, Option<&[u8]>) -> Result<()> + Sync,
 ) -> Result<Vec<Found>> {
     let place = |wanted: &Wanted| format!("the feature {}", quoted(&wanted.name));
     let reader = |wanted| Reader::new(wanted, records.len()).context(|| place(wanted));
-    let mut readers = wanted.iter().map(reader).collect::<Result<Vec<_>>>()?;
     let slots: HashMap<_, _> = wanted.iter().enumerate().map(|(slot, wanted)| (&wanted.name[..], slot)).collect();
-    let (own_slots, mut latest) =
-        (Vec::from_iter(wanted.iter().map(|wanted| slots[&wanted.name[..]])), vec![None; wanted.len()]);
-    for (number, record) in records.iter().enumerate() {
-        latest.fill(None);
-        let note = |name, value| slots.get(name).into_iter().for_each(|&slot| latest[slot] = Some(value));
-        wire::for_each_entry(record, field, note).context(|| format!("record {number}"))?;
-        for (reader, &slot) in readers.iter_mut().zip(&own_slots) {
-            take(reader, latest[slot]).context(|| format!("record {number}: {}", place(reader.wanted)))?;
+    let own_slots = Vec::from_iter(wanted.iter().map(|wanted| slots[&wanted.name[..]]));
+    let parts = in_parts(share, [records.len(), RECORDS_PER_PART], |own| {
+        let (mut readers, mut latest) =
+            (wanted.iter().map(reader).collect::<Result<Vec<_>>>()?, vec![None; wanted.len()]);
+        for number in own {
+            latest.fill(None);
+            let note = |name, value| slots.get(name).into_iter().for_each(|&slot| latest[slot] = Some(value));
+            wire::for_each_entry(&records[number], field, note).context(|| format!("record {number}"))?;
+            for (reader, &slot) in readers.iter_mut().zip(&own_slots) {
+                take(reader, latest[slot]).context(|| format!("record {number}: {}", place(reader.wanted)))?;
+            }
         }
-    }
-    readers.into_iter().map(|reader| reader.finish(records.len())).collect()
+        Ok(readers)
+    })?;
+    let whole = parts.into_iter().reduce(|mut readers, later| {
+        readers.iter_mut().zip(later).for_each(|(reader, later)| reader.append(later));
+        readers
+    });
+    whole.into_iter().flatten().map(|reader| reader.finish(records.len())).collect()
 }
 
 impl<'a> Reader<'a> {
@@ -93,12 +104,21 @@ impl<'a> Reader<'a> {
                 let fits =
                     if is_fixed { default.count() == 0 || *default.shape() == row } else { default.count() == 1 };
                 ensure!(fits, "a default of shape {} does not fit the shape {shape}", default.shape());
-                let bytes = default.strings().map_or(default.bytes().len(), |all| all.iter().map(Vec::len).sum());
+                let bytes =
+                    default.strings().map_or(default.bytes().len(), |all| all.iter().map(|text| text.len()).sum());
                 check_size(0, records.saturating_mul(bytes))?;
                 Some((row.count(), is_fixed))
             }
         };
         Ok(Self { wanted, column: Column::new(wanted.dtype), splits: vec![0], steps: vec![0], row })
+    }
+
+    /// Takes over what was read from the records that follow.
+    fn append(&mut self, later: Self) {
+        let (values, steps) = (self.column.count(), self.splits.len() - 1);
+        self.splits.extend(later.splits[1..].iter().map(|split| values + split));
+        self.steps.extend(later.steps[1..].iter().map(|step| steps + step));
+        self.column.append(later.column);
     }
 
     /// Ends the values of one record or step.

@@ -17,8 +17,13 @@ fn corrupt() -> Error {
     error!(InvalidArgument, "it is not a serialized example")
 }
 
-#[inline]
+/// Tags and most lengths are one byte.
+#[inline(always)]
 fn varint(bytes: &mut &[u8]) -> Result<u64> {
+    if let [byte @ ..0x80, rest @ ..] = *bytes {
+        *bytes = rest;
+        return Ok((*byte).into());
+    }
     decode_varint(bytes).map_err(|_| corrupt())
 }
 
@@ -77,7 +82,7 @@ pub fn append(feature: &[u8], column: &mut Column) -> Result<bool> {
         has_list = true;
         for_each_field(list, |number, field| {
             match (number, dtype, field) {
-                (1, DType::String, Field::Bytes(text)) => column.strings.push(text.to_vec()),
+                (1, DType::String, Field::Bytes(text)) => column.strings.push(text.into()),
                 (1, DType::F32, Field::Bytes(floats) | Field::Fixed32(floats)) if floats.len().is_multiple_of(4) => {
                     column.bytes.extend_from_slice(floats);
                 }

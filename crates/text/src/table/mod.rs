@@ -5,6 +5,7 @@ mod rows;
 mod vocabulary;
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use foldhash::HashMap;
 use parking_lot::RwLock;
@@ -15,6 +16,9 @@ pub use self::buckets::Buckets;
 pub use self::rows::RowType;
 use self::rows::Rows;
 pub use self::vocabulary::Vocabulary;
+use crate::parts::{Share, in_parts};
+
+const KEYS_PER_PART: usize = 4096;
 
 /// A key or a value. Numbers and most words fit inside the map's own entry.
 type Cell = SmallVec<[u8; 16]>;
@@ -109,23 +113,32 @@ impl Table {
     }
 
     /// The value of each key. `default` is one value for all keys that are absent, or has one for each key.
-    pub fn find(&self, keys: &Tensor, default: &Tensor) -> Result<Tensor> {
+    pub fn find(&self, keys: &Tensor, default: &Tensor, share: Share) -> Result<Tensor> {
         let ((keys, shape), (defaults, given)) = (self.keys.rows(keys, "keys")?, self.values.rows(default, "values")?);
         ensure!(given.rank() == 0 || given == shape, "a default of shape {} does not fit the keys", default.shape());
         let (state, step) = (self.state.read(), given.rank().min(1));
         state.check_readable()?;
         state.refuse_reserved(&keys, shape.count())?;
-        // Keys of a known length are hashed and compared without a call.
-        if let (&Rows::Plain(keys, 8), &Rows::Plain(defaults, width)) = (&keys, &defaults) {
-            let keys = keys.as_chunks::<8>().0;
-            return self.values.tensor(&shape, |at| match state.entries.get(&keys[at][..]) {
-                Some(value) => &value[..],
-                None => &defaults[at * step * width..][..width],
-            });
-        }
-        self.values.tensor(&shape, |at| {
-            state.entries.get(&*keys.get(at)).map_or_else(|| defaults.get(at * step), |value| Cow::from(&value[..]))
-        })
+        let find_all = |own: Range<usize>| {
+            let (outer, first) = ([own.len()], own.start);
+            // Keys of a known length are hashed and compared without a call.
+            if let (&Rows::Plain(keys, 8), &Rows::Plain(defaults, width)) = (&keys, &defaults) {
+                let keys = &keys.as_chunks::<8>().0[own];
+                return self.values.tensor(&outer, |at| match state.entries.get(&keys[at][..]) {
+                    Some(value) => &value[..],
+                    None => &defaults[(first + at) * step * width..][..width],
+                });
+            }
+            self.values.tensor(&outer, |at| match state.entries.get(&*keys.get(first + at)) {
+                Some(value) => Cow::from(&value[..]),
+                None => defaults.get((first + at) * step),
+            })
+        };
+        // The limit on a result of strings counts all of them.
+        let len = if self.values.dtype.is_plain() { KEYS_PER_PART } else { usize::MAX };
+        let (parts, whole) =
+            (in_parts(share, [shape.count(), len], find_all)?, [&shape[..], &self.values.shape].concat());
+        if let [only] = &parts[..] { only.reshape(whole) } else { Tensor::concat_rows(&parts)?.reshape(whole) }
     }
 
     fn pairs<'a>(&self, keys: &'a Tensor, values: &'a Tensor) -> Result<(Rows<'a>, Rows<'a>, usize)> {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use ringstep_tensor::{DType, Result, Shape, Tensor, ensure};
+use ringstep_tensor::{ByteString, DType, Result, Shape, Tensor, ensure};
 
 use crate::check_size;
 
@@ -19,18 +19,19 @@ pub(super) enum Rows<'a> {
     /// With the bytes of each row.
     Plain(&'a [u8], usize),
     /// With the strings of each row.
-    Strings(&'a [Vec<u8>], usize),
+    Strings(&'a [ByteString], usize),
 }
 
 impl<'a> Rows<'a> {
     /// Where a row has several strings, each follows its length.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, row: usize) -> Cow<'a, [u8]> {
         match *self {
             Self::Plain(bytes, width) => bytes[row * width..][..width].into(),
             Self::Strings(strings, 1) => strings[row][..].into(),
             Self::Strings(strings, width) => {
-                let with_length = |text: &'a Vec<u8>| text.len().to_le_bytes().into_iter().chain(text.iter().copied());
+                let with_length =
+                    |text: &'a ByteString| text.len().to_le_bytes().into_iter().chain(text.iter().copied());
                 strings[row * width..][..width].iter().flat_map(with_length).collect()
             }
         }
@@ -93,7 +94,7 @@ impl RowType {
         for row in (0..outer.iter().product()).map(row) {
             bytes += row.as_ref().len();
             check_size(0, bytes)?;
-            strings.extend(self.elements(row.as_ref()).map(<[u8]>::to_vec));
+            strings.extend(self.elements(row.as_ref()).map(ByteString::from));
         }
         Tensor::from_strings(shape, strings)
     }

@@ -25,16 +25,23 @@ impl<'a> Draws<'a> {
         Self { key, counter, next_block, words: [0; 4], used: 4, spare_uniform: None, spare_normal: None }
     }
 
+    #[inline(always)]
     pub fn word(&mut self) -> u32 {
         if self.used == 4 {
-            (self.words, self.used) = (philox::block(self.key, self.counter, self.next_block), 0);
-            self.next_block += 1;
+            self.refill();
         }
         self.used += 1;
         self.words[self.used - 1]
     }
 
+    #[inline(never)]
+    fn refill(&mut self) {
+        (self.words, self.used) = (philox::block(self.key, self.counter, self.next_block), 0);
+        self.next_block += 1;
+    }
+
     /// A number in [0, 1), from one word or in double precision from two.
+    #[inline(always)]
     pub fn fraction(&mut self, is_double: bool) -> f64 {
         let first = self.word();
         match is_double {
@@ -44,6 +51,7 @@ impl<'a> Draws<'a> {
     }
 
     /// Two normal numbers, by Box and Muller's transform.
+    #[inline(always)]
     pub fn normal_pair(&mut self, is_double: bool) -> [f64; 2] {
         let (level, angle) = (self.fraction(is_double).max(LEAST_UNIFORM), self.fraction(is_double) * TAU);
         if is_double {

@@ -1,4 +1,4 @@
-//! Orthogonal factorizations, eigenvectors and functions of matrices. They are computed in double precision.
+//! Orthogonal factorizations, eigenvectors and functions of matrices.
 
 use ringstep_ir::{BinaryOp, Expr, Routine, Type};
 use ringstep_numerics::functions::{self, Function};
@@ -15,18 +15,18 @@ use crate::registry::Registry;
 pub(super) fn declare(ops: &mut Registry) {
     ops.op("Qr(input: T) -> (q: T, r: T) {full_matrices: bool = false, T: type}", |cx| {
         let x = cx.input(0)?;
-        cx.output_all(qr(doubled(x)?, wanted(cx, None)?)?.map(|part| part.cast(x.dtype())))
+        cx.output_all(qr(for_solving(x)?, wanted(cx, None)?)?.map(|part| part.cast(x.dtype())))
     });
     alike!(ops, "(input: T) -> (s: T, u: T, v: T) {compute_uv: bool = true, full_matrices: bool = false, T: type}", {
         Svd | BatchSvd => |cx| {
             let x = cx.input(0)?;
-            cx.output_all(svd(doubled(x)?, wanted(cx, Some("compute_uv"))?)?.map(|part| part.cast(x.dtype())))
+            cx.output_all(svd(for_solving(x)?, wanted(cx, Some("compute_uv"))?)?.map(|part| part.cast(x.dtype())))
         },
     });
     alike!(ops, "(input: T) -> (e: T, v: T) {compute_v: bool = true, T: type}", {
         SelfAdjointEigV2 | BatchSelfAdjointEigV2 => |cx| {
             let x = cx.input(0)?;
-            cx.output_all(checked_eigen(cx, doubled(x)?, true)?.map(|part| part.cast(x.dtype())))
+            cx.output_all(checked_eigen(cx, for_solving(x)?, true)?.map(|part| part.cast(x.dtype())))
         },
     });
     ops.op("Eig(input: T) -> (e: Tout, v: Tout) {compute_v: bool = true, T: type, Tout: type}", |cx| {
@@ -36,7 +36,7 @@ pub(super) fn declare(ops: &mut Registry) {
     });
     formulas!(ops, "(input: T) -> (output: T) {T: type}", |cx, [x]| {
         SelfAdjointEig | BatchSelfAdjointEig => {
-            let [values, vectors] = checked_eigen(cx, doubled(x)?, true)?;
+            let [values, vectors] = checked_eigen(cx, for_solving(x)?, true)?;
             Expr::concat(&[as_row(values)?, vectors], values.last_axis()?)?.cast(x.dtype())
         },
         MatrixSquareRoot => of_any_dtype(Function::SquareRoot, x)?,

@@ -1,10 +1,11 @@
-//! Special functions, which are computed in double precision, and functions of a number's bits.
+//! Special functions and functions of a number's bits.
 
 use std::f64::consts::{FRAC_2_SQRT_PI, FRAC_PI_2, TAU};
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use ringstep_ir::{Expr, Routine, Type};
 use ringstep_numerics::special::Special::{self, *};
+use ringstep_numerics::tabulated;
 use ringstep_tensor::{DType, Result, Shape, bail, ensure};
 
 use crate::families::common::{expect_same_shape, formulas};
@@ -72,16 +73,22 @@ pub(super) fn special<'b>(function: Special, operands: &[Expr<'b>]) -> Result<Ex
     if is_reversed {
         wide.reverse();
     }
+    let is_double = dtype == DType::F64;
     let compute = move |operands: &[&[u8]], result: &mut [u8]| {
+        if let (&[x], false) = (operands, is_double) {
+            return tabulated::fill(function, cast_slice(x), cast_slice_mut(result));
+        }
         let columns: [&[f64]; 3] = std::array::from_fn(|index| {
             let index = if is_reversed { operands.len().wrapping_sub(index + 1) } else { index };
             operands.get(index).map_or(&[][..], |bytes| cast_slice(bytes))
         });
         for (at, y) in cast_slice_mut::<_, f64>(result).iter_mut().enumerate() {
-            *y = function.at(columns.map(|column| column.get(at).copied().unwrap_or(0.0)));
+            let arguments = columns.map(|column| column.get(at).copied().unwrap_or(0.0));
+            *y = if is_double { function.at(arguments) } else { function.roughly_at(arguments) };
         }
     };
-    let routine = Routine::new(format!("{function:?}"), Type::new(DType::F64, []), compute).taking_many().costing(50);
+    let routine =
+        Routine::new(format!("{function:?} for {dtype}"), Type::new(DType::F64, []), compute).taking_many().costing(50);
     let routine =
         routine.with_gradient(move |x, y, dy| Ok(slopes(function, x, y)?.iter().map(|&slope| slope * dy).collect()));
     Ok(routine.over(wide[0].rank(), &wide, &[])?.cast(dtype))

@@ -2,7 +2,7 @@
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
-use bytemuck::{cast_slice, cast_slice_mut, from_bytes};
+use bytemuck::{cast_slice, cast_slice_mut};
 use ringstep_ir::{Expr, Routine, Type, UnaryOp};
 use ringstep_tensor::{DType, Result, Shape, ensure};
 use smallvec::SmallVec;
@@ -58,11 +58,19 @@ fn within_two<'b>(stream: Stream<'b>, shape: &Shape, dtype: DType) -> Result<Exp
     ensure!(dtype.is_float(), "dtype must be a floating-point type, not {dtype}");
     let (is_double, group) = if dtype == DType::F64 { (true, 2) } else { (false, 4) };
     let compute = move |x: &[&[u8]], result: &mut [u8]| {
-        let mut draws = Draws::new(x, from_bytes::<u64>(x[0]) * group as u64 * BLOCKS_PER_RESULT);
-        let accepted = std::iter::repeat_with(|| draws.normal_pair(is_double)).flatten().filter(|z| z.abs() < 2.0);
-        cast_slice_mut::<_, f64>(result).iter_mut().zip(accepted).for_each(|(to, z)| *to = z);
+        for (&index, results) in cast_slice::<_, u64>(x[0]).iter().zip(cast_slice_mut(result).chunks_exact_mut(group)) {
+            let (mut draws, mut accepted, mut count) =
+                (Draws::new(x, index * group as u64 * BLOCKS_PER_RESULT), [0.0; 6], 0);
+            while count < group {
+                for z in draws.normal_pair(is_double) {
+                    accepted[count] = z;
+                    count += usize::from(z.abs() < 2.0);
+                }
+            }
+            results.copy_from_slice(&accepted[..group]);
+        }
     };
-    let routine = Routine::new("sample within two", Type::new(DType::F64, [group]), compute).costing(30);
+    let routine = Routine::new("sample within two", Type::new(DType::F64, [group]), compute).taking_many().costing(30);
     let groups = stream.key.builder().iota(DType::U64, shape.count().div_ceil(group))?;
     leading(stream.feed(routine, 1, &[groups])?, shape, dtype)
 }

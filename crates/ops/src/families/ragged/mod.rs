@@ -178,11 +178,21 @@ fn ranges(cx: &mut Lowering) -> Result<()> {
     let [starts, limits, deltas] = [0, 1, 2].map(|at| bounds[at].broadcast_to(&shape));
     let (starts, limits, deltas) = (starts?, limits?, deltas?);
     cx.check(deltas.not_equal(0.0), deltas, "a delta cannot be {}")?;
-    let steps = match starts.dtype().is_integer() {
-        true => (limits.cast(DType::I64) - starts.cast(DType::I64)).cast(DType::F64) / deltas.cast(DType::F64),
-        false => ((limits - starts) / deltas).cast(DType::F64),
-    };
-    let steps = cx.tracer.value_of(steps)?.to_vec::<f64>()?;
+    if starts.dtype().is_integer() {
+        let (given, dtype) = ([cx.ints(0)?, cx.ints(1)?, cx.ints(2)?], starts.dtype());
+        let bounds = |row: usize| given.each_ref().map(|bound| bound[row.min(bound.len() - 1)]);
+        let splits = Splits::of_lengths((0..shape[0]).map(bounds).map(|[start, limit, delta]| {
+            let is_empty = delta == 0 || (limit > start) != (delta > 0);
+            if is_empty { 0 } else { limit.abs_diff(start).div_ceil(delta.unsigned_abs()) as usize }
+        }))?;
+        let values = splits.spell_out(|row, step| {
+            let [start, _, delta] = bounds(row);
+            start.wrapping_add(delta.wrapping_mul(step as i64))
+        })?;
+        splits.output(cx)?;
+        return cx.output_constant(values.cast(dtype)?);
+    }
+    let steps = cx.tracer.value_of((limits - starts) / deltas)?.to_vec::<f64>()?;
     let splits = Splits::of_lengths(steps.into_iter().map(|steps| steps.ceil() as usize))?;
     let (rows, steps) = (splits.spell_out(|row, _| row as i64)?, splits.spell_out(|_, step| step as i64)?);
     let [rows, steps] = [rows, steps].map(|numbers| cx.builder().constant(numbers));

@@ -42,7 +42,10 @@ pub(super) fn declare(ops: &mut Registry) {
 fn output_parts(cx: &mut Lowering, shape: Shape, parts: Vec<Tensor>) -> Result<()> {
     cx.output_constant(match cx.attr("out_type")? {
         DType::Variant => variants::pack(shape, parts),
-        _ => Tensor::from_strings(shape, parts.iter().map(|part| TensorProto::packed(part).encode_to_vec()).collect())?,
+        _ => Tensor::from_strings(
+            shape,
+            parts.iter().map(|part| TensorProto::packed(part).encode_to_vec().into()).collect(),
+        )?,
     })
 }
 

@@ -33,7 +33,7 @@ pub(super) fn declare(ops: &mut Registry) {
             let (codes, splits, encoding, on_error) =
                 (cx.known(0)?, Splits::input(cx, 1)?, output_encoding(cx)?, on_error(cx)?);
             splits.check_total(codes.count())?;
-            let texts = splits.rows().map(|row| encoding.encode(&codes.values()?[row], on_error));
+            let texts = splits.rows().map(|row| encoding.encode(&codes.values()?[row], on_error).map(Into::into));
             cx.output_constant(Tensor::from_strings([texts.len()], texts.collect::<Result<_>>()?)?)
         },
     );
@@ -66,7 +66,7 @@ pub(super) fn declare(ops: &mut Registry) {
     });
     op("DecodeRaw(bytes: string) -> (output: out_type) {out_type: type, little_endian: bool = true}", |cx| {
         let input = cx.known(0)?;
-        let length = input.strings()?.first().map_or(0, Vec::len);
+        let length = input.strings()?.first().map_or(0, |text| text.len());
         ensure!(input.strings()?.iter().all(|bytes| bytes.len() == length), "the strings must be equally long");
         decode_raw(cx, length)
     });

@@ -1,6 +1,6 @@
 //! Numbers and tensors as text, and text as numbers.
 
-use ringstep_tensor::{DType, Element, Result, Tensor, bail, dispatch, ensure, error};
+use ringstep_tensor::{ByteString, DType, Element, Result, Tensor, bail, dispatch, ensure, error};
 use ringstep_text::csv::Dialect;
 use ringstep_text::numbers::{Format, Notation};
 use ringstep_text::{Column, check_size, summary};
@@ -68,13 +68,15 @@ fn as_string(cx: &mut Lowering) -> Result<()> {
     let (dtype, format) = (input.dtype(), format(cx, input.dtype())?);
     let each = format.width.max(format.precision.map_or(0, usize::from));
     check_size(input.count(), input.count().saturating_mul(each))?;
-    fn spelt<T: Element>(value: T, format: Format) -> Vec<u8> {
+    fn spelt<T: Element>(value: T, format: Format) -> ByteString {
         match T::DTYPE {
-            DType::Bool => value.to_string().into_bytes(),
+            DType::Bool => value.to_string().into(),
             dtype if dtype.is_unsigned() => format.integer(false, value.to_i64() as u64, false),
             dtype if dtype.is_integer() => format.integer(value.to_i64() < 0, value.to_i64().unsigned_abs(), true),
             dtype if dtype.is_float() => format.float(value.to_f64()),
-            _ => [b"(", &format.float(value.to_f64())[..], b",", &format.float(value.imaginary()), b")"].concat(),
+            _ => {
+                [b"(", &format.float(value.to_f64())[..], b",", &format.float(value.imaginary()), b")"].concat().into()
+            }
         }
     }
     let texts = dispatch!(plain dtype, T => input.values::<T>()?.iter().map(|&value| spelt(value, format)).collect(),

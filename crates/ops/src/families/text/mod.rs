@@ -7,7 +7,7 @@ mod records;
 mod strings;
 mod tables;
 
-use ringstep_tensor::{Element, Result, Tensor, bail, ensure};
+use ringstep_tensor::{ByteString, Element, Result, Tensor, bail, ensure};
 
 pub(super) use self::encodings::parse_tensor;
 use crate::registry::Registry;
@@ -35,7 +35,7 @@ impl Lowering<'_, '_> {
     fn string(&mut self, index: usize) -> Result<Vec<u8>> {
         let tensor = self.known(index)?;
         ensure!(tensor.count() == 1, "input {index} must be one string, not of shape {}", tensor.shape());
-        Ok(tensor.strings()?[0].clone())
+        Ok(tensor.strings()?[0].to_vec())
     }
 
     /// The values of a range of inputs.
@@ -44,10 +44,10 @@ impl Lowering<'_, '_> {
     }
 
     /// Outputs a string for each string of the first input.
-    fn map_strings(&mut self, mut change: impl FnMut(&[u8]) -> Result<Vec<u8>>) -> Result<()> {
+    fn map_strings<T: Into<ByteString>>(&mut self, mut change: impl FnMut(&[u8]) -> Result<T>) -> Result<()> {
         let input = self.known(0)?;
         let mut changed = Vec::with_capacity(input.count());
-        input.strings()?.iter().try_for_each(|text| change(text).map(|text| changed.push(text)))?;
+        input.strings()?.iter().try_for_each(|text| change(text).map(|text| changed.push(text.into())))?;
         self.output_constant(Tensor::from_strings(input.shape(), changed)?)
     }
 

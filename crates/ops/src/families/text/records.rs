@@ -1,7 +1,8 @@
 //! Parsing `tf.train.Example` and `tf.train.SequenceExample` records.
 
-use ringstep_tensor::{DType, PartialShape, Result, Tensor, ensure, error};
+use ringstep_tensor::{ByteString, DType, PartialShape, Result, Tensor, ensure, error};
 use ringstep_text::example::{self, Found, Layout, Wanted};
+use ringstep_text::parts::Share;
 
 use crate::Kernel::Host;
 use crate::Lowering;
@@ -122,7 +123,7 @@ pub(super) fn declare(ops: &mut Registry) {
     );
 }
 
-type Names = Vec<Vec<u8>>;
+type Names = Vec<ByteString>;
 
 /// The attributes that describe one part of a record.
 struct Part {
@@ -156,7 +157,9 @@ fn keys_one_by_one<const N: usize>(
 ) -> Result<([Names; N], usize)> {
     let mut lists = counts.map(|_| Vec::new());
     for (list, count) in lists.iter_mut().zip(counts) {
-        *list = (next..next + cx.attr::<usize>(count)?).map(|index| cx.string(index)).collect::<Result<_>>()?;
+        *list = (next..next + cx.attr::<usize>(count)?)
+            .map(|index| cx.string(index).map(Into::into))
+            .collect::<Result<_>>()?;
         next += list.len();
     }
     Ok((lists, next))
@@ -168,7 +171,7 @@ fn keys_in_vectors(cx: &mut Lowering, first: usize) -> Result<[Names; 3]> {
 }
 
 fn names(cx: &Lowering, attribute: &str) -> Result<Names> {
-    Ok(cx.attr::<Vec<String>>(attribute)?.into_iter().map(String::into_bytes).collect())
+    Ok(cx.attr::<Vec<String>>(attribute)?.into_iter().map(Into::into).collect())
 }
 
 fn keys_in_attributes(cx: &Lowering, prefix: &str) -> Result<[Names; 3]> {
@@ -189,7 +192,7 @@ impl Part {
         cx: &mut Lowering,
         keys: [Names; 3],
         dense_layout: impl Fn(&mut Lowering, usize, PartialShape) -> Result<Layout>,
-        read: impl FnOnce(&[Vec<u8>], &[Wanted]) -> Result<Vec<Found>>,
+        read: impl FnOnce(&[ByteString], &[Wanted], Share) -> Result<Vec<Found>>,
     ) -> Result<Parsed> {
         let (records, counts) = (cx.known(0)?, keys.each_ref().map(Vec::len));
         ensure!(
@@ -211,10 +214,11 @@ impl Part {
             ensure!(dtypes.len() == keys.len(), "{} keys do not fit {attribute}", keys.len());
             for (at, (name, dtype)) in keys.into_iter().zip(dtypes).enumerate() {
                 let layout = if kind == 1 { dense_layout(cx, at, shapes[at].clone())? } else { Layout::Ragged };
-                wanted.push(Wanted { name, dtype, layout });
+                wanted.push(Wanted { name: name.to_vec(), dtype, layout });
             }
         }
-        let mut found = read(records.strings()?, &wanted)?.into_iter();
+        let mut found =
+            read(records.strings()?, &wanted, &|times, job| cx.tracer.environment.share(times, job))?.into_iter();
         let found = counts.map(|count| found.by_ref().take(count).collect());
         Ok(Parsed { found, split_dtypes, is_single: records.shape().rank() == 0 })
     }
@@ -259,7 +263,8 @@ impl Parsed {
 fn features(cx: &mut Lowering, part: &Part, keys: [Names; 3], first_default: usize) -> Result<()> {
     let dense = |cx: &mut Lowering, at, shape| Ok(Layout::Dense { shape, default: cx.known(first_default + at)? });
     let is_context = part.shapes == CONTEXT.shapes;
-    let parsed = part.read(cx, keys, dense, |records, wanted| example::read_features(records, wanted, is_context))?;
+    let parsed = part
+        .read(cx, keys, dense, |records, wanted, share| example::read_features(records, wanted, is_context, share))?;
     parsed.output_sparse_and_dense(cx, false)?;
     parsed.output_ragged(cx, false, if is_context { &[] } else { &[0] })
 }

@@ -1,9 +1,9 @@
 //! Cutting, joining, measuring and rewriting strings.
 
 use ringstep_ir::Expr;
-use ringstep_tensor::{Bool, DType, Result, Shape, Tensor, ensure};
+use ringstep_tensor::{Bool, ByteString, DType, Result, Shape, Tensor, ensure};
 use ringstep_text::pattern::Pattern;
-use ringstep_text::tokens::{self, NGrams, Rows, joined};
+use ringstep_text::tokens::{self, NGrams, Rows};
 use ringstep_text::{check_size, stripped, unicode};
 
 use crate::Kernel::Host;
@@ -21,7 +21,9 @@ pub(super) fn declare(ops: &mut Registry) {
     op("StringUpper(input: string) -> (output: string) {encoding: string = ''}", |cx| {
         change_case(cx, <[u8]>::to_ascii_uppercase, str::to_uppercase)
     });
-    op("StringStrip(input: string) -> (output: string)", |cx| cx.map_strings(|text| Ok(stripped(text).to_vec())));
+    op("StringStrip(input: string) -> (output: string)", |cx| {
+        cx.map_strings(|text| Ok(ByteString::from(stripped(text))))
+    });
     op("StringLength(input: string) -> (output: int32) {unit: string = 'BYTE'}", |cx| match counts_characters(cx)? {
         true => cx.measure_strings(|text| text.iter().filter(|&&byte| unicode::is_start(byte)).count() as i32),
         false => cx.measure_strings(|text| text.len() as i32),
@@ -99,9 +101,11 @@ fn counts_characters(cx: &Lowering) -> Result<bool> {
 }
 
 /// For each element of `shape`, the position in `input` of the one that is broadcast to it.
-fn sources(input: Expr, shape: &Shape) -> Result<Vec<i64>> {
+fn sources(input: Expr, shape: &Shape) -> Result<impl Fn(usize) -> usize + use<>> {
     check_size(shape.count(), 0)?;
-    values(positions(input)?.broadcast_to(shape)?)
+    let (step, is_regular) = (usize::from(input.count() > 1), [1, shape.count()].contains(&input.count()));
+    let listed = if is_regular { Vec::new() } else { values(positions(input)?.broadcast_to(shape)?)? };
+    Ok(move |at: usize| listed.get(at).map_or(at * step, |&source| source as usize))
 }
 
 fn positions(like: Expr<'_>) -> Result<Expr<'_>> {
@@ -116,18 +120,20 @@ fn substrings(cx: &mut Lowering) -> Result<()> {
     let ([input, first, length], by_character) = (cx.inputs()?, counts_characters(cx)?);
     expect_same_shape(first, length)?;
     let shape = input.shape().broadcast(&first.shape())?;
-    let (picked, texts, mut bytes) = (sources(input, &shape)?, cx.known(0)?, 0);
-    let (texts, bounds) =
-        (texts.strings()?, values(first.broadcast_to(&shape)?)?.into_iter().zip(values(length.broadcast_to(&shape)?)?));
-    let part = |(text, (first, length)): (i64, (i64, i64))| {
-        let part = unicode::substring(&texts[text as usize], first, length, by_character)?;
+    let (text_at, bounds_at) = (sources(input, &shape)?, sources(first, &shape)?);
+    let (texts, firsts, lengths) = (cx.known(0)?, cx.ints(1)?, cx.ints(2)?);
+    let (texts, mut parts, mut bytes) = (texts.strings()?, Vec::with_capacity(shape.count()), 0);
+    for at in 0..shape.count() {
+        let part =
+            unicode::substring(&texts[text_at(at)], firsts[bounds_at(at)], lengths[bounds_at(at)], by_character)?;
         bytes += part.len();
-        check_size(0, bytes).map(|()| part.to_vec())
-    };
-    cx.output_constant(Tensor::from_strings(shape, picked.into_iter().zip(bounds).map(part).collect::<Result<_>>()?)?)
+        check_size(0, bytes)?;
+        parts.push(part.into());
+    }
+    cx.output_constant(Tensor::from_strings(shape, parts)?)
 }
 
-fn split(cx: &mut Lowering, cut: impl FnOnce(&[Vec<u8>]) -> Rows) -> Result<()> {
+fn split(cx: &mut Lowering, cut: impl FnOnce(&[ByteString]) -> Rows) -> Result<()> {
     expect_rank(cx.input(0)?, 1, "the input")?;
     let (tokens, splits) = cut(cx.known(0)?.strings()?).into_parts()?;
     let [indices, shape] = as_coordinates(&[&splits])?;
@@ -162,7 +168,7 @@ fn join_inputs(cx: &mut Lowering, shape: Shape, separator: &[u8]) -> Result<()> 
     for (index, tensor) in tensors.iter().enumerate() {
         parts.push((tensor.strings()?, sources(cx.input(index)?, &shape)?));
     }
-    let row = |at: usize| parts.iter().map(move |(texts, sources)| &texts[sources[at] as usize][..]);
+    let row = |at: usize| parts.iter().map(move |(texts, sources)| &texts[sources(at)][..]);
     output_joined(cx, shape, row, separator)
 }
 
@@ -175,7 +181,10 @@ fn output_joined<'a, Parts: Iterator<Item = &'a [u8]> + Clone>(
     let rows = 0..shape.count();
     check_size(rows.len(), 0)?;
     check_size(0, rows.clone().flat_map(&parts).map(|part| part.len() + separator.len()).sum())?;
-    cx.output_constant(Tensor::from_strings(shape, rows.map(|row| joined(parts(row), separator)).collect())?)
+    cx.output_constant(Tensor::from_strings(
+        shape,
+        rows.map(|row| ByteString::joined(parts(row), separator)).collect(),
+    )?)
 }
 
 /// The first axis that is listed is joined first, so it changes fastest.

@@ -166,6 +166,6 @@ fn encode_png(cx: &mut Lowering) -> Result<()> {
     let (batch, shape) = images.shape().split_at(images.shape().rank() - 3);
     let images = images.reshape([&[batch.iter().product()], shape].concat())?;
     let encode = |at| png::encode(&images.rows(at..at + 1)?.reshape(shape)?, level.try_into().unwrap_or(DEFAULT_LEVEL));
-    let files = (0..images.shape()[0]).map(encode).collect::<Result<_>>()?;
+    let files = (0..images.shape()[0]).map(|at| encode(at).map(Into::into)).collect::<Result<_>>()?;
     cx.output_constant(Tensor::from_strings(batch, files)?)
 }
