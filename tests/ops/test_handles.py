@@ -239,7 +239,7 @@ def one_ragged_sequence():
 def batches_that_threads_share():
     """Records and keys are taken in stretches, whose results are joined."""
     records = [
-        sequence({"tags": ["t" * (at % 30)] * (at % 3)}, notes=[[at] * (step + 1) for step in range(at % 4)])
+        sequence({"tags": ["t" * (at % 30)] * (1 + at % 3)}, notes=[[at] * (step + 1) for step in range(at % 4)])
         for at in range(1300)
     ]
     wanted = [{name: tf.io.RaggedFeature(dtype)} for name, dtype in (("tags", tf.string), ("notes", tf.int64))]

@@ -31,6 +31,7 @@ impl TF_Session {
     }
 
     /// Runs a step. The results are the caller's to change.
+    #[allow(clippy::vec_box, reason = "each box is handed to the caller as a pointer")]
     pub fn run(
         &self,
         run_options: Option<&TF_Buffer>,

@@ -4,50 +4,67 @@ use std::borrow::Borrow;
 use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::num::NonZeroU64;
 use std::ops::Deref;
 
-/// With its length and a tag, this fills the three words that a `Vec` takes.
-const INLINE: usize = 22;
+use bytemuck::NoUninit;
+use smallvec::SmallVec;
+
+/// With its length, this fills the three words that a `Vec` takes.
+const INLINE: usize = 23;
 
 /// Bytes that need not be UTF-8. A word or a number takes no allocation, and is copied and compared as a whole.
 #[derive(Clone, PartialEq, Eq)]
 pub struct ByteString(Bytes);
 
-/// Equal strings have equal fields: what fits is always `Short`, and is followed by zeros.
+/// Equal strings have equal fields: what fits is always `Short`.
 #[derive(Clone, PartialEq, Eq)]
 enum Bytes {
-    Short(u8, [u8; INLINE]),
+    Short(Words),
     Long(Box<[u8]>),
+}
+
+/// The bytes, then zeros, and in the last byte one more than their number. Whole words stay in registers.
+#[derive(Clone, Copy, PartialEq, Eq, NoUninit)]
+#[repr(C)]
+struct Words(u64, u64, NonZeroU64);
+
+/// The eight bytes from `start` on, with zeros for those that are missing.
+#[inline(always)]
+fn word(text: &[u8], start: usize) -> u64 {
+    let rest = text.get(start..).unwrap_or_default();
+    let pieces = (rest.first_chunk(), rest.first_chunk().zip(rest.last_chunk()));
+    match (pieces, rest.len()) {
+        ((Some(&whole), _), _) => u64::from_le_bytes(whole),
+        ((_, Some((&first, &last))), len) => {
+            u64::from(u32::from_le_bytes(first)) | u64::from(u32::from_le_bytes(last)) << (8 * (len - 4))
+        }
+        (_, 0) => 0,
+        (_, len) => [0, len / 2, len - 1].into_iter().fold(0, |word, at| word | u64::from(rest[at]) << (8 * at)),
+    }
 }
 
 impl ByteString {
     /// The parts with a separator between them.
     #[inline]
-    pub fn joined<'a>(parts: impl Iterator<Item = &'a [u8]> + Clone, separator: &[u8]) -> Self {
-        let len = parts.clone().map(|part| part.len() + separator.len()).sum::<usize>().saturating_sub(separator.len());
-        let mut joined = match len {
-            ..=INLINE => Bytes::Short(len as u8, [0; INLINE]),
-            _ => Bytes::Long(vec![0; len].into()),
-        };
-        let room = match &mut joined {
-            Bytes::Short(_, bytes) => &mut bytes[..],
-            Bytes::Long(bytes) => bytes,
-        };
-        let mut end = 0;
+    pub fn joined<'a>(parts: impl Iterator<Item = &'a [u8]>, separator: &[u8]) -> Self {
+        let mut joined = SmallVec::<[u8; 128]>::new();
         for (position, part) in parts.enumerate() {
-            for piece in [if position > 0 { separator } else { &[] }, part].into_iter().filter(|x| !x.is_empty()) {
-                room[end..][..piece.len()].copy_from_slice(piece);
-                end += piece.len();
+            match separator {
+                _ if position == 0 => {}
+                &[byte] => joined.push(byte),
+                _ => joined.extend_from_slice(separator),
             }
+            joined.extend_from_slice(part);
         }
-        Self(joined)
+        if joined.spilled() { joined.into_vec().into() } else { joined[..].into() }
     }
 
     /// The bytes.
     #[inline]
     pub fn as_slice(&self) -> &[u8] {
         match &self.0 {
-            Bytes::Short(len, bytes) => &bytes[..usize::from(*len)],
+            Bytes::Short(words) => &bytemuck::bytes_of(words)[..(words.2.get() >> 56) as usize - 1],
             Bytes::Long(bytes) => bytes,
         }
     }
@@ -56,19 +73,18 @@ impl ByteString {
 impl Default for ByteString {
     #[inline]
     fn default() -> Self {
-        Self(Bytes::Short(0, [0; INLINE]))
+        Self::from(&[][..])
     }
 }
 
 impl From<&[u8]> for ByteString {
-    #[inline]
+    #[inline(always)]
     fn from(text: &[u8]) -> Self {
-        if text.len() > INLINE {
-            return Self(Bytes::Long(text.into()));
-        }
-        let mut bytes = [0; INLINE];
-        bytes[..text.len()].copy_from_slice(text);
-        Self(Bytes::Short(text.len() as u8, bytes))
+        let last = (text.len() <= INLINE).then(|| word(text, 16) | (text.len() as u64 + 1) << 56);
+        Self(match last.and_then(NonZeroU64::new) {
+            Some(last) => Bytes::Short(Words(word(text, 0), word(text, 8), last)),
+            None => Bytes::Long(text.into()),
+        })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Primitives on strings, which they only compare for equality, or move.
 
-use ringstep_tensor::{Bool, ByteString, DType, Result, Tensor, bail, fits_in_memory};
+use ringstep_tensor::{Bool, ByteString, DType, Result, Tensor, bail, fits_in_memory, memory_limit};
 
 use crate::{CompareOp, Prim, Type};
 
@@ -46,7 +46,7 @@ fn copied<'a>(ty: &Type, longest: usize, texts: impl Iterator<Item = &'a ByteStr
     let fits = |bytes: usize| fits_in_memory(least.saturating_add(bytes));
     let exactly = || texts.clone().map(|text| text.len()).fold(0, usize::saturating_add);
     if !(fits(ty.count().saturating_mul(longest)) || (fits(0) && fits(exactly()))) {
-        bail!(ResourceExhausted, "strings of shape {} do not fit in memory", ty.shape);
+        bail!(ResourceExhausted, "strings of shape {} exceed the memory limit of {} bytes", ty.shape, memory_limit());
     }
     Tensor::from_strings(&ty.shape, texts.cloned().collect())
 }
