@@ -23,6 +23,7 @@ def load(
     replicas: int | None = None,
     threads: int | None = None,
     device: str = "cpu",
+    precision: str = "float32",
     tags: str | Iterable[str] = (),
     allow_paths: Path | Iterable[Path] = (),
     join_launch: bool = False,
@@ -32,12 +33,14 @@ def load(
     `replicas` share each batch, on at most `threads` threads; by default both follow from the cores. The model's ops
     can read its own folder, and read and write `allow_paths`. With `join_launch`, each batch is also shared with the
     other processes of this one's launcher, which must make the same calls on the same data.
+
+    `device` is `"cpu"` or `"gpu"`. `precision` is that of a GPU's products: `"float32"`, `"tf32"` or `"bfloat16"`.
     """
     path = os.fspath(path)
     converted = Converted(path) if is_keras_file(path) else None
     allowed = [allow_paths] if isinstance(allow_paths, str | os.PathLike) else list(allow_paths)
     source = converted.path if converted else path
-    native = _native.Model(source, replicas, threads, device, as_list(tags), allowed, join_launch)
+    native = _native.Model(source, replicas, threads, device, precision, as_list(tags), allowed, join_launch)
     if join_launch:
         distributed._leave_at_exit()
     return Model(native, path, converted)

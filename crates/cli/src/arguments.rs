@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::Args;
-use ringstep::{DeviceKind, LoadOptions, Loss, Model, Objective, PlanReport, Profile, Result};
+use ringstep::{DeviceKind, LoadOptions, Loss, Model, Objective, PlanReport, Precision, Profile, Result};
 
 use crate::console;
 
@@ -43,6 +43,9 @@ pub struct Compute {
     /// The kind of hardware
     #[arg(long, value_name = "cpu|gpu", default_value = "cpu", help_heading = "Computing")]
     device: DeviceKind,
+    /// How a GPU multiplies float32 matrices and convolves
+    #[arg(long, value_name = "float32|tf32|bfloat16", default_value = "float32", help_heading = "Computing")]
+    precision: Precision,
     /// Print the compiled plans to standard error at the end
     #[arg(long, help_heading = "Computing")]
     explain: bool,
@@ -58,7 +61,7 @@ impl Compute {
         let mut options = LoadOptions::default();
         options.replicas = self.replicas.map(Into::into);
         options.threads = self.threads.map(Into::into);
-        options.device = self.device;
+        (options.device, options.precision) = (self.device, self.precision);
         options.join_launch = true;
         options.allowed_paths = self.allow_path.clone();
         self.recording.set(self.profile.as_ref().map(Profile::start).transpose()?);

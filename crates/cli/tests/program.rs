@@ -122,7 +122,6 @@ fn a_wrong_call_exits_with_2() {
 #[test]
 fn a_failure_exits_with_1_and_leaves_nothing() {
     let folder = Folder::new();
-    folder.refuses(1, &format!("train MODEL {TASK} --output out --device gpu"), "GPU");
     folder.refuses(1, &format!("train MODEL {TASK} --output . --overwrite"), "would replace the input few.csv");
     folder.refuses(1, &format!("train MODEL {TASK} --output few.csv/out"), "few.csv/out");
     folder.refuses(1, "run MODEL --input few.csv --ignore digit --output ./few.csv", "would replace the input");

@@ -81,9 +81,18 @@ pub struct Replicas(Context);
 #[pymethods]
 impl Replicas {
     #[new]
-    fn new(py: Python<'_>, replicas: Option<usize>, threads: Option<usize>, join_launch: bool) -> PyResult<Self> {
+    fn new(
+        py: Python<'_>,
+        replicas: Option<usize>,
+        threads: Option<usize>,
+        device: &str,
+        precision: &str,
+        join_launch: bool,
+    ) -> PyResult<Self> {
         let mut options = ContextOptions::default();
         (options.replicas, options.threads, options.join_launch) = (replicas, threads, join_launch);
+        options.computes_on_gpu = device.parse::<ringstep::DeviceKind>().or_raise()? == ringstep::DeviceKind::Gpu;
+        options.precision = precision.parse().or_raise()?;
         py.detach(|| Context::new(&options)).map(Self).or_raise()
     }
 

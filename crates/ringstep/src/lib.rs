@@ -40,7 +40,7 @@ pub use ringstep_ops::replicate::{Replicated, Replication};
 pub use ringstep_ops::{Attr, Attrs, FunctionRef, GraphBuilder, describe_unsupported};
 pub use ringstep_runtime::{
     Cancellation, Context, ContextOptions, CustomDevice, CustomTensor, Device, Executor, Op, Outputs, ParallelDevice,
-    PlanReport, ResourceVariable, Session, Step, TensorHandle, after_fork, cancellable,
+    PlanReport, Precision, ResourceVariable, Session, Step, TensorHandle, after_fork, cancellable,
 };
 pub use ringstep_tensor::{
     Bool, ByteString, Code, Complex32, Complex64, DType, DeviceName, Element, Error, PartialShape, Result, Shape,

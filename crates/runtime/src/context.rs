@@ -14,10 +14,11 @@ use rustc_hash::FxHashMap;
 
 use crate::device::{Identity, Kind};
 use crate::eager::{Executors, Kernels};
+use crate::gpus::Gpus;
 use crate::graph::{Budget, Runner};
 use crate::host::{Collectives, System};
 use crate::remote::Roster;
-use crate::{CustomDevice, Device};
+use crate::{CustomDevice, Device, Precision};
 
 /// What a [`Context`] is made with.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +26,12 @@ use crate::{CustomDevice, Device};
 pub struct ContextOptions {
     /// The number of logical devices `CPU:0`, `CPU:1`, ...; by default one. They share the threads.
     pub cpu_devices: Option<usize>,
+    /// The card of each logical device `GPU:0`, `GPU:1`, ...; by default one for each card. A card may repeat.
+    pub gpu_devices: Option<Vec<usize>>,
+    /// Whether what is placed on a CPU device computes on a GPU too. The processes of a launch take the GPUs in turn.
+    pub computes_on_gpu: bool,
+    /// How GPUs multiply float32 matrices and convolve.
+    pub precision: Precision,
     /// The most threads that compute one op or function; by default, one per usable core.
     pub threads: Option<usize>,
     /// How many replicas share a function's batch. By default this is chosen from the threads and the batch.
@@ -57,6 +64,7 @@ pub(crate) struct Shared {
     pub library: Library,
     pub budget: Budget,
     pub cpus: Vec<Device>,
+    pub gpus: Gpus,
     pub executors: Executors,
     pub kernels: Kernels,
     pub system: System,
@@ -90,10 +98,11 @@ impl Context {
     pub fn new(options: &ContextOptions) -> Result<Self> {
         let count = options.cpu_devices.unwrap_or(1);
         ensure!((1..=MAX_DEVICES).contains(&count), "the number of CPU devices must be from 1 to {MAX_DEVICES}");
-        let system = System::new(&options.task, count);
+        let (system, budget) = (System::new(&options.task, count), Budget::new(options)?);
         let context = Self(Arc::new(Shared {
             library: Library::default(),
-            budget: Budget::new(options)?,
+            gpus: Gpus::new(options, budget.processes.0)?,
+            budget,
             cpus: system.devices(),
             executors: Executors::new(options.asynchronous),
             kernels: Kernels::default(),
@@ -164,10 +173,16 @@ impl Context {
     }
 
     /// The device with a local or full name. Fields that the name leaves out are those of `CPU:0`.
+    ///
+    /// The first name of a GPU loads NVIDIA's driver.
     pub fn device(&self, name: &str) -> Result<Device> {
         let name = name.parse::<DeviceName>()?.or(self.0.cpus[0].parsed_name());
-        self.find_device(&name).ok_or_else(|| match name.kind.as_deref() {
-            Some(kind @ ("GPU" | "TPU" | "SYCL")) => {
+        let found = self.find_device(&name);
+        if found.is_none() && name.kind.as_deref() == Some("GPU") && name.same_task(self.0.cpus[0].parsed_name()) {
+            return self.0.gpus.device(name);
+        }
+        found.ok_or_else(|| match name.kind.as_deref() {
+            Some(kind @ ("TPU" | "SYCL")) => {
                 error!(NotFound, "there is no device {name}: {kind} devices are not supported")
             }
             _ if !name.same_task(self.0.cpus[0].parsed_name()) => {

@@ -1,9 +1,10 @@
-//! Devices: the logical CPUs of a context and of its cluster, and the traits for devices of one's own.
+//! Devices: the logical CPUs and GPUs of a context, those of its cluster, and the traits for devices of one's own.
 
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
+use ringstep_cuda::Gpu;
 use ringstep_tensor::{DeviceName, PartialShape, Result};
 
 use crate::host::Resources;
@@ -55,6 +56,11 @@ impl Device {
     #[inline]
     pub(crate) fn task(&self) -> Option<&dyn RemoteTask> {
         if let Kind::Remote(task) = &self.0.kind { Some(&**task) } else { None }
+    }
+
+    #[inline]
+    pub(crate) fn gpu(&self) -> Option<&Gpu> {
+        self.resources()?.gpu.as_ref()
     }
 
     /// What a device of this process owns.

@@ -55,7 +55,8 @@ impl Function {
         outputs.clear();
         let cancellation = CANCELLATION.with_borrow(Clone::clone);
         let scope = Scope { cancellation: cancellation.as_ref(), ..Scope::of(&self.context) };
-        self.runner.call_with(&scope, inputs.iter(), |output| outputs.push(output))
+        self.runner.call_with(&scope, inputs.iter(), |output| outputs.push(output))?;
+        outputs.iter().try_for_each(Tensor::fetch)
     }
 
     /// For each input, the rows that this process reads in a call on inputs of these shapes, whatever they hold.

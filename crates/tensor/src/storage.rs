@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use memmap2::MmapMut;
 
 use crate::memory::Claim;
+use crate::resident::Resident;
 use crate::{ByteString, Error, Result, error, memory_limit};
 
 /// A cache line, and the widest SIMD register.
@@ -119,6 +120,8 @@ pub(crate) enum Storage {
     Owned(AlignedBytes),
     /// Read-only memory that something else manages, such as a mapped file.
     Foreign(Box<dyn AsRef<[u8]> + Send + Sync>),
+    /// A device's memory.
+    Device(Box<Resident>),
     Strings(Vec<ByteString>),
     /// The one element of a resource or variant scalar.
     Object(Arc<dyn Any + Send + Sync>),

@@ -15,14 +15,14 @@ use crate::{
 pub struct Tensor {
     dtype: DType,
     shape: Shape,
-    storage: Arc<Storage>,
+    pub(crate) storage: Arc<Storage>,
     /// Elements of `storage` before this tensor's first.
-    start: usize,
+    pub(crate) start: usize,
 }
 
 impl Tensor {
     #[inline]
-    fn over(dtype: DType, shape: Shape, storage: Storage) -> Self {
+    pub(crate) fn over(dtype: DType, shape: Shape, storage: Storage) -> Self {
         Self { dtype, shape, storage: Arc::new(storage), start: 0 }
     }
 
@@ -151,11 +151,15 @@ impl Tensor {
     }
 
     /// The elements' bytes; none unless the dtype is plain.
+    ///
+    /// # Panics
+    /// If they are in a device's memory and cannot be copied from it, which [`fetch`](Self::fetch) finds out first.
     #[inline]
     pub fn bytes(&self) -> &[u8] {
         match &*self.storage {
             Storage::Owned(bytes) => &bytes[self.byte_range()],
             Storage::Foreign(owner) => &(**owner).as_ref()[self.byte_range()],
+            Storage::Device(resident) => &resident.bytes()[self.byte_range()],
             Storage::Strings(_) | Storage::Object(_) => &[],
         }
     }
@@ -168,6 +172,7 @@ impl Tensor {
     /// The elements' bytes for writing, after a copy if they were shared.
     pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
         if !self.is_exclusive() {
+            self.fetch()?;
             *self = Self::from_bytes(self.dtype, &self.shape, self.bytes())?;
         }
         let range = self.byte_range();
@@ -185,6 +190,7 @@ impl Tensor {
     /// The elements, which must be of type `T`.
     pub fn values<T: Element>(&self) -> Result<&[T]> {
         self.expect(T::DTYPE)?;
+        self.fetch()?;
         Ok(bytemuck::cast_slice(self.bytes()))
     }
 
@@ -228,6 +234,7 @@ impl Tensor {
         if dtype == self.dtype {
             return Ok(self.clone());
         }
+        self.fetch()?;
         let mut result = Self::zeros(dtype, &self.shape)?;
         Self::cast_bytes(self.dtype, self.bytes(), dtype, result.bytes_mut()?)?;
         Ok(result)
@@ -285,9 +292,9 @@ impl Tensor {
         Ok(joined)
     }
 
-    /// Whether both tensors are views of one allocation.
+    /// Whether both tensors are views of one allocation, or of a device's copy of it.
     pub fn shares_memory(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.storage, &other.storage)
+        Arc::ptr_eq(self.origin(), other.origin())
     }
 
     /// The first few elements as text, such as `[1, 2, 3, ...]`; a scalar has no brackets.

@@ -6,6 +6,7 @@ mod check;
 mod corpus;
 mod dist;
 mod fuzz;
+mod gpu;
 mod library;
 mod project;
 mod python;
@@ -28,7 +29,7 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
-    /// Run a conformance corpus on 1 and on 3 replicas
+    /// Run a conformance corpus on 1 and on 3 replicas, and compile its GPU kernels
     Corpus {
         /// The folder that holds check.py, generate.py and public/
         folder: std::path::PathBuf,
@@ -47,6 +48,11 @@ enum Task {
     Library,
     /// Build the program, the C library and the Python wheel into dist/
     Dist,
+    /// Pack dist/ringstep-gpu.tar.xz, which checks and times the CUDA back end on a machine with a GPU
+    GpuBundle {
+        /// The conformance corpus, of which it takes the cases that fit
+        corpus: std::path::PathBuf,
+    },
     /// Time ringstep beside its peers
     Bench(bench::Options),
 }
@@ -63,6 +69,7 @@ fn main() -> anyhow::Result<()> {
         Task::Fuzz { targets, seconds } => fuzz::run(&project, &targets, seconds),
         Task::Library => library::build(&project).map(drop),
         Task::Dist => dist::run(&project),
+        Task::GpuBundle { corpus } => gpu::bundle(&project, &corpus),
         Task::Bench(options) => bench::run(&project, options),
     }
 }

@@ -40,6 +40,8 @@ def fit(
     *,
     replicas: int | None = None,
     threads: int | None = None,
+    device: str = "cpu",
+    precision: str = "float32",
     join_launch: bool = True,
 ) -> Any:
     """Does what `model.fit` does with the same arguments, and returns its `History`.
@@ -50,12 +52,14 @@ def fit(
     Args:
         replicas: How many share each batch, in each process. By default this is chosen from the cores and the batch.
         threads: The most threads that compute; by default, one per usable core.
+        device: `"cpu"` or `"gpu"`.
+        precision: How a GPU multiplies and convolves: `"float32"`, `"tf32"` or `"bfloat16"`.
         join_launch: Whether to share each batch with the other processes of the launch that started this one, if any.
     """
     _check(model)
     if validation_split and validation_data is None:
         (x, y, sample_weight), validation_data = train_validation_split((x, y, sample_weight), validation_split)
-    session = _Session(model, (replicas, threads, join_launch))
+    session = _Session(model, (replicas, threads, device, precision, join_launch))
 
     def batches(data: Any, **arguments: Any) -> Batches:
         named = dict(zip(("x", "y", "sample_weight"), data, strict=True))
@@ -110,7 +114,7 @@ def _check(model: Any) -> None:
 class _Session:
     """One call of `fit`."""
 
-    def __init__(self, model: Any, placement: tuple[int | None, int | None, bool]) -> None:
+    def __init__(self, model: Any, placement: tuple[int | None, int | None, str, str, bool]) -> None:
         self._model = model
         self.replicas: Replicas = self._kept("train", placement, lambda: Replicas(*placement))
         self._used: set[Trace] = set()

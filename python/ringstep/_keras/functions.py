@@ -91,6 +91,8 @@ def function(
     *,
     replicas: int | None = None,
     threads: int | None = None,
+    device: str = "cpu",
+    precision: str = "float32",
 ) -> Any:
     """Takes the place of `tf.function`: TensorFlow traces `func`, and each call runs on ringstep's replicas.
 
@@ -100,9 +102,11 @@ def function(
     Args:
         replicas: How many share the first axis of the arguments. By default this is chosen from the cores.
         threads: The most threads that compute; by default, one per usable core.
+        device: `"cpu"` or `"gpu"`.
+        precision: How a GPU multiplies and convolves: `"float32"`, `"tf32"` or `"bfloat16"`.
     """
     if func is None:
         options = {"input_signature": input_signature, "autograph": autograph, "reduce_retracing": reduce_retracing}
-        return partial(function, **options, replicas=replicas, threads=threads)
+        return partial(function, **options, replicas=replicas, threads=threads, device=device, precision=precision)
     traced = tf.function(func, input_signature, autograph, reduce_retracing=reduce_retracing)
-    return Function(traced, Replicas(replicas, threads, False), reduce_retracing)
+    return Function(traced, Replicas(replicas, threads, device, precision, False), reduce_retracing)

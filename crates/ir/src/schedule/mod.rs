@@ -189,7 +189,7 @@ impl Step {
     }
 
     /// Visits every view that the step reads or writes.
-    fn for_each_access(&mut self, mut visit: impl FnMut(&mut Access)) {
+    pub fn for_each_access(&mut self, mut visit: impl FnMut(&mut Access)) {
         match self {
             Self::Single(single) => {
                 single.operands.iter_mut().chain([&mut single.result]).for_each(|(access, _)| visit(access))

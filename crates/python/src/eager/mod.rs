@@ -40,13 +40,12 @@ fn context() -> PyResult<&'static Context> {
     if let Some(context) = CONTEXT.get() {
         return Ok(context);
     }
-    let context = new_context(None, None, None).or_raise()?;
+    let context = new_context(ContextOptions::default()).or_raise()?;
     Ok(CONTEXT.get_or_init(|| context))
 }
 
-fn new_context(cpu_devices: Option<usize>, threads: Option<usize>, replicas: Option<usize>) -> Result<Context> {
-    let mut options = ContextOptions::default();
-    (options.cpu_devices, options.threads, options.replicas) = (cpu_devices.or(Some(CPU_DEVICES)), threads, replicas);
+fn new_context(mut options: ContextOptions) -> Result<Context> {
+    options.cpu_devices.get_or_insert(CPU_DEVICES);
     let context = Context::new(&options)?;
     // These ops are the program's own. A loaded model has another context, which stays confined.
     context.allow_path("/", Access::Write).map(|()| context)
@@ -54,11 +53,21 @@ fn new_context(cpu_devices: Option<usize>, threads: Option<usize>, replicas: Opt
 
 /// Sets how eager ops run, before the first tensor is made: on how many logical CPUs (64), with at most how many
 /// threads (one for each core), and over how many replicas a traced function's batch is shared (as suits it).
+/// `gpu_devices` gives the card of each logical GPU (one for each card), and `precision` is that of their products.
 #[pyfunction]
-#[pyo3(signature = (*, cpu_devices = None, threads = None, replicas = None))]
-fn configure(cpu_devices: Option<usize>, threads: Option<usize>, replicas: Option<usize>) -> PyResult<()> {
+#[pyo3(signature = (*, cpu_devices = None, threads = None, replicas = None, gpu_devices = None, precision = "float32"))]
+fn configure(
+    cpu_devices: Option<usize>,
+    threads: Option<usize>,
+    replicas: Option<usize>,
+    gpu_devices: Option<Vec<usize>>,
+    precision: &str,
+) -> PyResult<()> {
+    let mut options = ContextOptions::default();
+    (options.cpu_devices, options.threads, options.replicas) = (cpu_devices, threads, replicas);
+    (options.gpu_devices, options.precision) = (gpu_devices, precision.parse().or_raise()?);
     let late = |_| error!(FailedPrecondition, "`configure` must come before the first tensor, op or device");
-    new_context(cpu_devices, threads, replicas).and_then(|context| CONTEXT.set(context).map_err(late)).or_raise()
+    new_context(options).and_then(|context| CONTEXT.set(context).map_err(late)).or_raise()
 }
 
 /// Adds the devices of `ringstep worker`s, given each job's `HOST:PORT`s, as `/job:NAME/task:INDEX`.

@@ -45,12 +45,14 @@ impl Model {
         replicas: Option<usize>,
         threads: Option<usize>,
         device: &str,
+        precision: &str,
         tags: Vec<String>,
         allowed_paths: Vec<PathBuf>,
         join_launch: bool,
     ) -> PyResult<Self> {
         let mut options = LoadOptions::default();
         (options.replicas, options.threads, options.device) = (replicas, threads, device.parse().or_raise()?);
+        options.precision = precision.parse().or_raise()?;
         (options.tags, options.allowed_paths, options.join_launch) = (tags, allowed_paths, join_launch);
         let is_in_job = join_launch && Ticket::of_this_process().or_raise()?.is_some();
         let load = move || Ok(Self { model: ringstep::Model::load_with(path, &options)?, is_in_job });

@@ -19,7 +19,7 @@ use ringstep_collective::Patience;
 use ringstep_format::{Access, ModelFile};
 use ringstep_ops::replicate::cpus_needed;
 use ringstep_ops::{Program, Variable};
-use ringstep_runtime::{ContextOptions, Function, timeline};
+use ringstep_runtime::{ContextOptions, Function, Precision, timeline};
 use ringstep_tensor::{Context, Error, Result, Tensor, bail, ensure};
 
 pub(crate) use self::entry::{Entry, SERVING, TRAINING};
@@ -36,7 +36,7 @@ pub enum DeviceKind {
     /// The processor's cores.
     #[default]
     Cpu,
-    /// A graphics card. Loading a model for one is an `Unimplemented` error.
+    /// An NVIDIA GPU, which takes each batch whole. The processes of a launch take the GPUs in turn.
     Gpu,
 }
 
@@ -63,6 +63,8 @@ pub struct LoadOptions {
     pub cpu_devices: Option<usize>,
     /// The kind of hardware.
     pub device: DeviceKind,
+    /// How a GPU multiplies float32 matrices and convolves. The CPU always does so in full.
+    pub precision: Precision,
     /// Whether to share each batch with the other processes of the launch that started this one, if any. All must
     /// load the same model, and make the same calls on the same data. Each gets every result in full.
     pub join_launch: bool,
@@ -107,15 +109,13 @@ impl Model {
     /// Loads a model to compute where `options` say.
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         let path = path.as_ref();
-        if options.device == DeviceKind::Gpu {
-            bail!(Unimplemented, "this version of ringstep cannot compute on a GPU; use the device `cpu`");
-        }
         ensure!(options.replicas != Some(0) && options.threads != Some(0), "replicas and threads must be at least 1");
         let _span = timeline::span("load", || path.to_string_lossy());
         let file = ModelFile::open_tagged(path, &options.tags)?;
         let mut budget = ContextOptions::default();
         (budget.replicas, budget.threads, budget.join_launch) =
             (options.replicas, options.threads, options.join_launch);
+        (budget.computes_on_gpu, budget.precision) = (options.device == DeviceKind::Gpu, options.precision);
         budget.cpu_devices = Some(cpus_needed(file.graph()).max(options.cpu_devices.unwrap_or(1)));
         // Few callers can cancel a model's calls, so their waits must end by themselves.
         budget.queue_timeout = Some(Patience::from_environment()?.fail_after);
@@ -187,7 +187,8 @@ impl Model {
     }
 
     pub(crate) fn values(&self) -> Result<Vec<Tensor>> {
-        self.handles().iter().map(|handle| Variable::of(handle)?.read()).collect()
+        let read = |handle| Variable::of(handle)?.read().and_then(|value| value.fetch().map(|()| value));
+        self.handles().iter().map(read).collect()
     }
 
     pub(crate) fn context(&self) -> &crate::Context {

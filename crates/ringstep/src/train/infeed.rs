@@ -39,7 +39,8 @@ enum Source<'a> {
     Queued(&'a Queues),
 }
 
-/// Chunks go round between the two threads, so that none is allocated after the start.
+/// Chunks go round between the two threads, so that none is allocated after the start. For a GPU, a filled one has the
+/// staged columns after its own.
 struct Queues {
     filled: Queue,
     emptied: Queue,
@@ -65,6 +66,8 @@ struct Feed<'a> {
     is_once: bool,
     /// The threads that copy rows between steps, unless a thread of its own is to.
     copiers: Option<&'a Context>,
+    /// The context on whose GPU that thread puts each chunk, while the one before is trained on.
+    stager: Option<&'a Context>,
 }
 
 /// The batches of one epoch after another.
@@ -84,19 +87,19 @@ impl Feed<'_> {
         shares: impl FnOnce() -> Result<Shares>,
         train: impl FnOnce(&mut Infeed) -> Result<T>,
     ) -> Result<T> {
-        let Self { loaded, batching, seed, start, is_once, copiers } = self;
+        let Self { loaded, batching, seed, start, is_once, copiers, stager } = self;
         let (rows, size) = (batching.rows, batching.size.min(batching.rows));
         let skipped = start.batch.saturating_mul(size).min(rows);
         let blanks = loaded.columns.iter().map(Column::blank).collect::<Result<_>>()?;
         let is_resident = loaded.columns.iter().all(|column| column.resident().is_some());
         let train = |chunk_rows, source: Source| train(&mut Infeed { blanks, batching, chunk_rows, skipped, source });
-        if is_resident && seed.is_none() {
+        if is_resident && seed.is_none() && stager.is_none() {
             return train(rows, Source::InOrder);
         }
 
         let bytes = if is_resident { CHUNK_BYTES } else { FETCHED_BYTES.min(loaded.means.room / (2 * CHUNKS)) };
         let batch_bytes = loaded.columns.iter().map(Column::row_bytes).sum::<usize>().saturating_mul(size);
-        let copiers = copiers.filter(|_| is_resident);
+        let copiers = copiers.filter(|_| is_resident && stager.is_none());
         let chunk_rows = if copiers.is_some() { size } else { ((bytes / batch_bytes).max(1) * size).min(rows) };
         let mut chunks = Chunks::new(loaded, size, chunk_rows, shares()?, Order::new(rows, seed, start.epoch, skipped));
         if copiers.is_some() || (is_once && chunk_rows == rows) {
@@ -113,7 +116,12 @@ impl Feed<'_> {
                 loop {
                     let mut chunk = queues.emptied.dequeue()?;
                     if !is_once || chunks.order.epoch() == start.epoch {
+                        chunk.truncate(loaded.columns.len());
                         chunks.fill(&mut chunk, None)?;
+                        if let Some(context) = stager {
+                            chunk
+                                .extend(chunk.iter().map(|column| context.staged(column)).collect::<Result<Vec<_>>>()?);
+                        }
                         queues.filled.enqueue(chunk)?;
                     }
                 }
@@ -143,7 +151,8 @@ impl Infeed<'_> {
         // Without a core of its own, an infeed thread stalls a replica for longer than a copy takes them all.
         let copiers = Some(function.context()).filter(|context| context.threads() == 1 || !context.has_spare_core());
         let (loaded, batching) = (&examples.loaded, examples.batching);
-        Feed { loaded, batching, seed, start, is_once: false, copiers }
+        let stager = Some(function.context()).filter(|context| context.computes_on_gpu());
+        Feed { loaded, batching, seed, start, is_once: false, copiers, stager }
             .run(|| shares(loaded, batching, function, arguments), train)
     }
 
@@ -155,7 +164,8 @@ impl Infeed<'_> {
         arguments: &mut [Tensor],
         mut step: impl FnMut(&[Tensor], Range<usize>) -> Result<()>,
     ) -> Result<()> {
-        let feed = Feed { loaded, batching, seed: None, start: Position::START, is_once: true, copiers: None };
+        let feed =
+            Feed { loaded, batching, seed: None, start: Position::START, is_once: true, copiers: None, stager: None };
         let (probe, mut done) = (arguments.to_vec(), 0);
         let step = |arguments: &[Tensor], rows| {
             done += rows;
@@ -192,7 +202,7 @@ impl Infeed<'_> {
                 }
                 Source::Queued(queues) => {
                     let chunk = queues.filled.dequeue()?;
-                    let flow = train_on(&chunk, 0)?;
+                    let flow = train_on(&chunk[chunk.len() - blanks.len()..], 0)?;
                     queues.emptied.enqueue(chunk)?;
                     flow
                 }
@@ -233,7 +243,15 @@ mod tests {
         };
         let train =
             |infeed: &mut Infeed| (start.epoch..=2).try_for_each(|_| infeed.epoch(&mut arguments, &mut step).map(drop));
-        let feed = Feed { loaded, batching, seed, start, is_once: false, copiers: (!threaded).then_some(&copiers) };
+        let feed = Feed {
+            loaded,
+            batching,
+            seed,
+            start,
+            is_once: false,
+            copiers: (!threaded).then_some(&copiers),
+            stager: None,
+        };
         feed.run(|| Ok(vec![None; tensors.len()]), train).unwrap();
     }
 

@@ -44,12 +44,11 @@ impl Content {
             return Self::Local(tensor, None);
         }
         let owner = match (RemoteTensor::of(&tensor), tensor.object::<Variable>()) {
-            (Some(remote), _) => Some(&remote.device),
-            (_, Some(variable)) => context.cpus().get(variable.device()),
-            _ => context.cpus().first().filter(|_| device.is_remote()),
+            (Some(remote), _) => Some(remote.device.clone()),
+            (_, Some(variable)) => context.owner(variable.device()),
+            _ => context.cpus().first().filter(|_| device.is_remote()).cloned(),
         };
-        let owner = owner.filter(|&owner| owner != device).cloned();
-        Self::Local(tensor, owner)
+        Self::Local(tensor, owner.filter(|owner| owner != device))
     }
 }
 
@@ -75,7 +74,7 @@ impl Context {
 
 /// A tensor as a handle on `target` holds it. A task fetches from another directly, and a resource never moves.
 fn moved(tensor: &Tensor, target: &Device) -> Result<Tensor> {
-    let tensors = vec![tensor.clone()];
+    let tensors = vec![target.gpu().map_or_else(|| Ok(tensor.clone()), |gpu| gpu.mirror(tensor))?];
     let mut moved = if target.is_remote() && dtype_of(tensor) != DType::Resource && !is_small(tensor) {
         RemoteOp { fetched: 0, ..RemoteOp::new(PASS, &Attrs::default(), &tensors) }.run_on(target)?
     } else {
@@ -177,7 +176,7 @@ impl TensorHandle {
         match self.device().custom() {
             Some(custom) => custom.copy_off(self.device(), self)?.value(),
             None if self.device().is_remote() => Ok(fetch_values(vec![self.tensor()?.clone()], None)?.remove(0)),
-            None => self.tensor().cloned(),
+            None => self.tensor().and_then(|tensor| tensor.fetch().map(|()| tensor.clone())),
         }
     }
 

@@ -43,7 +43,9 @@ impl ParallelDevice {
         ensure!(components.len() <= MAX_COMPONENTS, "a parallel device has at most {MAX_COMPONENTS} components");
         let components: Arc<[_]> =
             components.iter().map(|name| context.device(name.as_ref())).collect::<Result<_>>()?;
-        let is_prompt = |device: &Device| !device.is_remote() && device.custom().is_none_or(CustomDevice::is_prompt);
+        let is_prompt = |device: &Device| {
+            !device.is_remote() && device.gpu().is_none() && device.custom().is_none_or(CustomDevice::is_prompt)
+        };
         let is_prompt = components.iter().all(is_prompt);
         let (leaves, is_aliased) = leaves_of(&components);
         let (ids, teams) = Default::default();

@@ -3,12 +3,14 @@
 mod budget;
 mod dataflow;
 mod derived;
+mod on_gpu;
 mod plan;
 mod runner;
 mod share;
 mod shortcut;
 
 use ringstep_cpu::{Executable, Workspace};
+use ringstep_cuda::Gpu;
 use ringstep_ir::Graph;
 use ringstep_ops::{Environment, Library, Site};
 use ringstep_tensor::{Result, Tensor, bail, error};
@@ -41,6 +43,12 @@ impl<'a> Scope<'a> {
     pub fn of(context: &'a Context) -> Self {
         let device = &context.cpus()[0];
         Self { context, device, cancellation: None, replica: None, is_aliased: false, depth: 0, fed: &[] }
+    }
+
+    /// Where its regions compute, if not on the CPU.
+    #[inline]
+    pub fn gpu(&self) -> Option<&'a Gpu> {
+        self.device.gpu().or(self.context.0.gpus.default.as_ref())
     }
 
     pub fn check_cancellation(&self) -> Result<()> {

@@ -7,9 +7,9 @@ use ringstep_ops::{Compiled, Instruction, Place, Program, Source, list};
 use ringstep_tensor::{DType, Result, Tensor, error};
 use ringstep_threads::FlushDenormals;
 
-use super::Budget;
 use super::derived::Prologue;
 use super::shortcut::is_exact;
+use super::{Budget, Scope, on_gpu};
 
 /// Outputs up to this size are kept for the next run to write into. Larger ones are recycled when they are dropped.
 const RECYCLED_BYTES: usize = 1 << 18;
@@ -23,7 +23,7 @@ const EVALUATED_ELEMENTS: usize = 1 << 17;
 pub struct PlanReport {
     /// One device's graph of primitives.
     pub graph: String,
-    /// The first replica's steps.
+    /// The first replica's steps. On a GPU, each begins with where it runs.
     pub schedule: String,
     /// How many replicas share the work.
     pub replicas: usize,
@@ -38,8 +38,9 @@ pub struct PlanReport {
 }
 
 pub(crate) struct Plan {
-    /// `None` if the region only passes values on, or is evaluated node by node.
+    /// `None` if the region only passes values on, is evaluated node by node, or runs on a GPU.
     executable: Option<Executable>,
+    on_gpu: Option<Box<ringstep_cuda::Executable>>,
     prologue: Option<Prologue>,
     fallback_gathers: usize,
     /// The rows that this process reads of each parameter; empty unless others share the batch.
@@ -98,15 +99,45 @@ fn find_batch(region: &Compiled) -> Option<(usize, Vec<bool>)> {
     Some((batch, inputs().map(is_batched).collect()))
 }
 
+/// The graph of each of this process's replicas, or none if the batch is not shared; their fallback gathers; and
+/// [`Plan::rows_read`]. `replicas` gives their number for a batch size.
+fn share_batch(
+    region: &Compiled,
+    graph: &Graph,
+    budget: &Budget,
+    replicas: impl FnOnce(usize) -> usize,
+) -> Result<(Vec<Graph>, usize, Vec<std::ops::Range<usize>>)> {
+    let (batch, mut batched) = find_batch(region).unwrap_or_default();
+    batched.resize(graph.params.len(), false);
+    let count = if batch > 1 { replicas(batch) } else { 1 };
+    // A failure ends the processes' group, so a plan that is expected to fail now and then runs whole on each.
+    let (process, processes) = if batch > 1 && !region.is_speculative { budget.processes } else { (0, 1) };
+    let (mut graphs, mut fallback_gathers) = (Vec::new(), 0);
+    for replica in (0..count).filter(|_| count * processes > 1) {
+        let partitioned = partition(graph, &batched, Shard { batch, replica, replicas: count, process, processes })?;
+        graphs.push(partitioned.graph);
+        fallback_gathers = partitioned.fallback_gathers;
+    }
+    let rows_read = if processes > 1 { super::share::rows_read(&graphs) } else { Vec::new() };
+    Ok((graphs, fallback_gathers, rows_read))
+}
+
 impl Plan {
     /// The plan of a region that is not compiled.
-    pub const EMPTY: Self = Self { executable: None, prologue: None, fallback_gathers: 0, rows_read: Vec::new() };
+    pub const EMPTY: Self =
+        Self { executable: None, on_gpu: None, prologue: None, fallback_gathers: 0, rows_read: Vec::new() };
 
-    pub fn compile(region: &Compiled, budget: &Budget, replicas: Option<usize>) -> Result<Self> {
-        let graph = &region.graph;
+    pub fn compile(region: &Compiled, scope: &Scope, replicas: Option<usize>) -> Result<Self> {
+        let (graph, budget) = (&region.graph, &scope.context.0.budget);
         if graph.nodes.is_empty() {
             return Ok(Self::EMPTY);
         }
+        if let Some(gpu) = scope.gpu().filter(|_| on_gpu::suits(region)) {
+            let (shared, fallback_gathers, rows_read) = share_batch(region, graph, budget, |_| 1)?;
+            let on_gpu = Some(on_gpu::compile(region, shared.first().unwrap_or(graph), gpu)?.into());
+            return Ok(Self { executable: None, on_gpu, prologue: None, fallback_gathers, rows_read });
+        }
+        on_gpu::precompile(region, scope.context.0.gpus.precision)?;
         let is_steady =
             |source: &Source| matches!(*source, Source::Variable(index) if region.variables[index].1.is_none());
         let mut steady: Vec<_> = region.params.iter().map(is_steady).collect();
@@ -114,25 +145,14 @@ impl Plan {
             |Hoisted { before, sources, rest }| Prologue::new(before, sources, budget).map(|prologue| (prologue, rest));
         let (prologue, rest) = hoist(graph, &steady)?.map(split).transpose()?.unzip();
         let graph = rest.as_ref().unwrap_or(graph);
-        let (batch, mut batched) = find_batch(region).unwrap_or_default();
         steady.resize(graph.params.len(), true);
-        batched.resize(graph.params.len(), false);
-        let count = if batch > 1 { budget.count_for(graph, batch, replicas) } else { 1 };
-        // A failure ends the processes' group, so a plan that is expected to fail now and then runs whole on each.
-        let (process, processes) = if batch > 1 && !region.is_speculative { budget.processes } else { (0, 1) };
-        let (mut graphs, mut fallback_gathers): (Vec<Graph>, _) = (Vec::new(), 0);
-        for replica in (0..count).filter(|_| count * processes > 1) {
-            let partitioned =
-                partition(graph, &batched, Shard { batch, replica, replicas: count, process, processes })?;
-            graphs.push(partitioned.graph);
-            fallback_gathers = partitioned.fallback_gathers;
-        }
+        let (graphs, fallback_gathers, rows_read) =
+            share_batch(region, graph, budget, |batch| budget.count_for(graph, batch, replicas))?;
         let graphs = if graphs.is_empty() { std::slice::from_ref(graph) } else { &graphs };
-        let rows_read = if processes > 1 { super::share::rows_read(graphs) } else { Vec::new() };
         let sliced = graphs.iter().map(slice_batches).collect::<Result<Option<Vec<_>>>>()?;
         let executable =
             Some(Executable::compile_steady(sliced.as_deref().unwrap_or(graphs), &steady, budget.settings)?);
-        Ok(Self { executable, prologue, fallback_gathers, rows_read })
+        Ok(Self { executable, on_gpu: None, prologue, fallback_gathers, rows_read })
     }
 
     /// Whether evaluating a region node by node gives a plan's bits, and costs less than making that plan.
@@ -152,6 +172,17 @@ impl Plan {
     }
 
     pub fn report(&self, region: &Compiled) -> Option<PlanReport> {
+        if let Some(executable) = &self.on_gpu {
+            return Some(PlanReport {
+                graph: region.graph.to_string(),
+                schedule: executable.describe(),
+                replicas: 1,
+                kernels: executable.tasks(),
+                fallback_gathers: self.fallback_gathers,
+                arena_bytes: executable.arena_bytes(),
+                packings: 0,
+            });
+        }
         let executable = self.executable.as_ref()?;
         let schedules = executable.schedules();
         Some(PlanReport {
@@ -176,6 +207,9 @@ impl Plan {
         if frame.order.windows(2).any(|pair| pair[0].0 == pair[1].0) {
             return Ok(false);
         }
+        if let Some(executable) = &self.on_gpu {
+            on_gpu::settle_variables(region, &frame.slots, executable.gpu())?;
+        }
         let mut step = Borrowed::acquire(region, frame)?;
         let Frame { slots, params, values, outputs, workspace, variable_versions, versions, .. } = &mut *step.frame;
         params.extend(region.params.iter().map_while(|source| match *source {
@@ -187,7 +221,10 @@ impl Plan {
         if params.len() < region.params.len() || !params.iter().zip(&region.graph.params).all(fits) {
             return Ok(false);
         }
-        if let Some(executable) = &self.executable {
+        if let Some(executable) = &self.on_gpu {
+            on_gpu::run(executable, params, outputs, budget)?;
+        } else if let Some(executable) = &self.executable {
+            params.iter().try_for_each(Tensor::fetch)?;
             versions.clear();
             versions.extend(region.params.iter().map(|source| match *source {
                 Source::Slot(_) => 0,
@@ -198,6 +235,7 @@ impl Plan {
             }
             budget.with_threads(|threads| executable.run_versions(params, versions, outputs, workspace, threads))?;
         } else if !region.graph.nodes.is_empty() {
+            params.iter().try_for_each(Tensor::fetch)?;
             let _flushing = FlushDenormals::new();
             let computed = region.graph.evaluate(params)?.into_iter().zip(&region.graph.outputs);
             *outputs =
@@ -279,6 +317,7 @@ impl Drop for Borrowed<'_> {
                 variable.give_back(value);
             }
         }
-        outputs.iter_mut().for_each(|output| drop(output.take_if(|tensor| tensor.bytes().len() > RECYCLED_BYTES)));
+        let is_let_go = |tensor: &mut Tensor| tensor.is_on_device() || tensor.bytes().len() > RECYCLED_BYTES;
+        outputs.iter_mut().for_each(|output| drop(output.take_if(is_let_go)));
     }
 }

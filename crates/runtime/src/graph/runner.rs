@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
+use ringstep_cuda::Gpu;
 use ringstep_ops::{Instruction, Kernel, Program, Region, Variable};
 use ringstep_tensor::{DType, Result, Tensor, bail, ensure};
 use rustc_hash::FxHashMap;
@@ -21,6 +22,8 @@ const PLANS_PER_POSITION: usize = 64;
 const SHORTCUTS: usize = 16;
 
 struct Entry {
+    /// That of the calls that it is for.
+    gpu: Option<Gpu>,
     region: Region,
     plan: Plan,
 }
@@ -87,7 +90,7 @@ impl Runner {
     pub fn rows_read(&self, scope: &Scope, inputs: &[Tensor]) -> Result<Vec<Range<usize>>> {
         let (mut frame, end) = (Frame::default(), self.program.instructions().len());
         self.bind(inputs.iter(), &mut frame)?;
-        let known = self.known_plan(0, &frame, &[]);
+        let known = self.known_plan(scope, 0, &frame, &[]);
         // A failure may be due to the stand-in values. If it is not, the first call reports it.
         let entry = known.or_else(|| self.runs_in_order(scope).then(|| self.compile(scope, 0..end, &frame).ok())?);
         let is_final = |entry: &Arc<Entry>| entry.region.end == end && entry.region.ignores_values();
@@ -159,7 +162,7 @@ impl Runner {
         scope.check_cancellation()?;
         let (start, budget, mut rejected) = (positions.start, &scope.context.0.budget, Vec::new());
         loop {
-            let known = self.known_plan(start, frame, &rejected);
+            let known = self.known_plan(scope, start, frame, &rejected);
             let (is_fresh, entry) =
                 (known.is_none(), known.map_or_else(|| self.compile(scope, positions.clone(), frame), Ok)?);
             let Some(compiled) = &entry.region.compiled else {
@@ -174,9 +177,11 @@ impl Runner {
         }
     }
 
-    fn known_plan(&self, start: usize, frame: &Frame, rejected: &[Arc<Entry>]) -> Option<Arc<Entry>> {
+    fn known_plan(&self, scope: &Scope, start: usize, frame: &Frame, rejected: &[Arc<Entry>]) -> Option<Arc<Entry>> {
         let suits = |entry: &&Arc<Entry>| {
-            entry.region.admits(&frame.slots) && !rejected.iter().any(|other| Arc::ptr_eq(entry, other))
+            entry.gpu.as_ref() == scope.gpu()
+                && entry.region.admits(&frame.slots)
+                && !rejected.iter().any(|other| Arc::ptr_eq(entry, other))
         };
         self.plans.read().get(&start)?.iter().rfind(suits).cloned()
     }
@@ -188,7 +193,7 @@ impl Runner {
         let is_unsteady = positions.start > 0 && self.plans.read().contains_key(&positions.start);
         let compile = |compiled| match is_unsteady && Plan::suits_evaluation(compiled) {
             true => Ok(Plan::EMPTY),
-            false => Plan::compile(compiled, &scope.context.0.budget, self.replicas),
+            false => Plan::compile(compiled, scope, self.replicas),
         };
         let plan = region.compiled.as_ref().map_or(Ok(Plan::EMPTY), compile)?;
         if (positions.start, region.end) == (0, self.program.instructions().len()) {
@@ -196,7 +201,7 @@ impl Runner {
             let has_room = shortcuts.len() < SHORTCUTS;
             shortcuts.extend(Shortcut::of(&self.program, &region).filter(|_| has_room));
         }
-        let entry = Arc::new(Entry { region, plan });
+        let entry = Arc::new(Entry { gpu: scope.gpu().cloned(), region, plan });
         let mut plans = self.plans.write();
         let entries = plans.entry(positions.start).or_default();
         if entries.len() == PLANS_PER_POSITION {

@@ -18,6 +18,7 @@ mod variables;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::UNIX_EPOCH;
 
+use ringstep_cuda::Gpu;
 use ringstep_ops::{Instruction, OpDef};
 use ringstep_tensor::{Context, Result, Tensor, bail, error};
 
@@ -36,6 +37,7 @@ use crate::graph::Scope;
 pub(crate) struct Resources {
     /// Its position among the context's devices, which is also its ordinal for infeed and outfeed.
     pub index: usize,
+    pub gpu: Option<Gpu>,
     variables: Variables,
     tables: Tables,
     feeds: Feeds,
@@ -44,9 +46,10 @@ pub(crate) struct Resources {
 }
 
 impl Resources {
-    pub fn new(index: usize) -> Self {
+    pub fn new(index: usize, gpu: Option<Gpu>) -> Self {
         Self {
             index,
+            gpu,
             variables: Variables::default(),
             tables: Tables::default(),
             feeds: Feeds::default(),

@@ -32,7 +32,7 @@ impl System {
         let mut devices = self.devices.write();
         for index in devices.len()..count {
             let name = DeviceName { id: Some(index as u32), ..self.first.clone() };
-            devices.push(Device::new(name, Kind::Local(Resources::new(index))));
+            devices.push(Device::new(name, Kind::Local(Resources::new(index, None))));
         }
     }
 

@@ -1,5 +1,6 @@
 //! The collective ops: reading each version's arguments, meeting the other members, and exchanging.
 
+mod between_gpus;
 mod direct;
 mod meetings;
 mod recent;

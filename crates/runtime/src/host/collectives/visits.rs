@@ -8,7 +8,7 @@ use ringstep_tensor::{DType, DeviceName, PartialShape, Result, Shape, Tensor, ba
 
 use super::direct::{self, Seating};
 use super::meetings::{Member, Party, Request};
-use super::{INITIALIZE, exchange_of};
+use super::{INITIALIZE, between_gpus, exchange_of};
 use crate::graph::Scope;
 use crate::host::exchange::{Exchange, rearranged};
 use crate::remote::RemoteOp;
@@ -62,6 +62,10 @@ impl Visit<'_> {
             }
             // Every member is here, so this ends by itself, and no cancellation may leave the others behind.
             let call = Call { timeout: request.timeout, ..Call::new(dtype, shape) };
+            if let Some(output) = between_gpus::exchange(scope, party, end, &exchange, &brought, &call)? {
+                return Ok(vec![output]);
+            }
+            brought.fetch()?;
             let output = exchange.run(end, brought, &call)?;
             if !is_ranked {
                 return Ok(vec![output]);
