@@ -99,8 +99,8 @@ impl Session {
 }
 
 impl Executable {
-    /// Compiles a whole graph, or one process's partition of it. `variables` marks the parameters that stay in one place
-    /// from run to run, as those that are overwritten do.
+    /// Compiles a whole graph, or one process's partition of it. `variables` marks the parameters that stay in one
+    /// place from run to run, as those that are overwritten do.
     pub fn compile(graph: &Graph, variables: &[bool], gpu: &Gpu) -> Result<Self> {
         let (mut calls, mut answers) = (Vec::new(), FxHashMap::default());
         let plan = Plan::new(graph, gpu.precision(), &mut |call| {
@@ -165,7 +165,7 @@ impl Executable {
         self.plan.arena_bytes + self.plan.scratch_bytes
     }
 
-    /// Runs the graph, and waits for it. Parameters that it overwrites move to the card, and change only if it succeeds.
+    /// Runs the graph, and waits for it. What it overwrites moves to the card, and changes only if it succeeds.
     ///
     /// `outputs` gets one entry for each output: `None` for one that overwrites a parameter.
     pub fn run(

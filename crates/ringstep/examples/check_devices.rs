@@ -1,6 +1,7 @@
 //! Checks variables and collectives on a parallel device: `check_devices CPU:0 GPU:0`.
 //!
-//! With `--cards 0,0` first, the logical GPUs are on those cards. It needs a GPU, or the simulator in `tests/gpu/`.
+//! The devices come in the order of their names, which is that of their ranks. With `--cards 0,0` first, the logical
+//! GPUs are on those cards. It needs a GPU, or the simulator in `tests/gpu/`.
 
 use ringstep::{Context, ContextOptions, DType, ParallelDevice, ResourceVariable, Result, Tensor, TensorHandle};
 

@@ -56,7 +56,8 @@ impl Function {
         let cancellation = CANCELLATION.with_borrow(Clone::clone);
         let scope = Scope { cancellation: cancellation.as_ref(), ..Scope::of(&self.context) };
         self.runner.call_with(&scope, inputs.iter(), |output| outputs.push(output))?;
-        outputs.iter().try_for_each(Tensor::fetch)
+        let mut on_device = outputs.iter_mut().filter(|output| output.is_on_device());
+        on_device.try_for_each(|output| output.to_host().map(|copy| *output = copy))
     }
 
     /// For each input, the rows that this process reads in a call on inputs of these shapes, whatever they hold.

@@ -47,12 +47,7 @@ impl Tensor {
 
     /// The same tensor, with `memory` holding a copy of its elements.
     pub fn mirrored_in(&self, memory: impl DeviceMemory) -> Result<Self> {
-        let mut source = self.clone();
-        // Another device's memory is not kept alive.
-        if source.is_on_device() {
-            source.bytes_mut()?;
-        }
-        let resident = Resident { memory: Box::new(memory), source: Some(source), fetched: OnceLock::new() };
+        let resident = Resident { memory: Box::new(memory), source: Some(self.to_host()?), fetched: OnceLock::new() };
         Ok(Self::over(self.dtype(), self.shape().clone(), Storage::Device(resident.into())))
     }
 
@@ -79,6 +74,17 @@ impl Tensor {
     #[inline]
     pub fn fetch(&self) -> Result<()> {
         if let Storage::Device(resident) = &*self.storage { resident.on_host().map(drop) } else { Ok(()) }
+    }
+
+    /// The same tensor in the host's memory alone, so that it keeps no device's memory alive.
+    pub fn to_host(&self) -> Result<Self> {
+        let mut tensor = self.clone();
+        if let Storage::Device(resident) = &*self.storage {
+            // A source has this one's dtype, and a fetched copy starts at 0.
+            let held = resident.on_host()?;
+            (tensor.storage, tensor.start) = (held.storage.clone(), held.start + self.start);
+        }
+        Ok(tensor)
     }
 
     pub(crate) fn origin(&self) -> &Arc<Storage> {

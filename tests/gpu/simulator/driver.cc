@@ -74,7 +74,9 @@ int current_card() {
     return contexts.back();
 }
 
-void require_on_card(const void* start, size_t bytes) { REQUIRE(bytes == 0 || is_within(start, bytes, current_card())); }
+void require_on_card(const void* start, size_t bytes) {
+    REQUIRE(bytes == 0 || is_within(start, bytes, current_card()));
+}
 
 void enqueue(Stream* stream, const char* what, size_t amount, Work work) {
     REQUIRE(stream->card == current_card());
@@ -161,7 +163,11 @@ API cuGraphInstantiateWithFlags(std::vector<Work>** ready, std::vector<Work>* gr
 }
 
 API cuGraphLaunch(std::vector<Work>* ready, Stream* stream) {
-    return enqueue(stream, "graph", ready->size(), [=] { for (auto& work : *ready) work(); }), 0;
+    return enqueue(stream, "graph", ready->size(),
+                   [=] {
+                       for (auto& work : *ready) work();
+                   }),
+           0;
 }
 
 API cuGraphDestroy(std::vector<Work>* graph) { return delete graph, 0; }

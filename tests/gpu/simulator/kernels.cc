@@ -38,12 +38,14 @@ void compile_all() {
     for (Module* module : uncompiled) {
         std::string source = module->source, name = "kernel" + std::to_string((uintptr_t)module);
         source.replace(source.find("extern \"C\""), 10, "static");
-        file << "namespace of_" << name << " {\n" << source << "extern \"C\" void " << name
-             << "(const unsigned long* values) { call(" << module->name << ", values); }\n}\n";
+        file << "namespace of_" << name << " {\n"
+             << source << "extern \"C\" void " << name << "(const unsigned long* values) { call(" << module->name
+             << ", values); }\n}\n";
     }
     file.close();
-    const std::string flags = "-std=c++17 -Og -w -shared -fPIC -ffp-contract=off -fsanitize-undefined-trap-on-error "
-                              "-fsanitize=alignment,bounds,shift-exponent,integer-divide-by-zero,signed-integer-overflow";
+    const std::string flags =
+        "-std=c++17 -Og -w -shared -fPIC -ffp-contract=off -fsanitize-undefined-trap-on-error "
+        "-fsanitize=alignment,bounds,shift-exponent,integer-divide-by-zero,signed-integer-overflow";
     REQUIRE(system(("cd " + folder + " && g++ " + flags + " all.cc -o all.so").c_str()) == 0);
     void* library = dlopen((folder + "/all.so").c_str(), RTLD_NOW);
     REQUIRE(library);
@@ -85,7 +87,12 @@ void make_fiber(unsigned thread) {
     getcontext(&context);
     fibers[thread] = new Fiber;
     context.uc_stack = {fibers[thread]->stack, 0, sizeof fibers[thread]->stack};
-    makecontext(&context, [] { for (;; kernel()) yield(DONE); }, 0);
+    makecontext(
+        &context,
+        [] {
+            for (;; kernel()) yield(DONE);
+        },
+        0);
     running.thread.x = thread;
     if (!_setjmp(scheduler)) setcontext(&context);
 }
@@ -111,7 +118,8 @@ void run_block(unsigned threads) {
     for (bool rises = running.block.x % 2;; rises = !rises) {
         for (unsigned done = 0; done < threads; done += WARP) run_warp(rises ? done : threads - WARP - done);
         for (unsigned thread = 0; thread < threads; ++thread)
-            REQUIRE(fibers[thread]->state == fibers[0]->state && (fibers[0]->state == DONE || fibers[thread]->line == fibers[0]->line));
+            REQUIRE(fibers[thread]->state == fibers[0]->state &&
+                    (fibers[0]->state == DONE || fibers[thread]->line == fibers[0]->line));
         if (fibers[0]->state == DONE) return;
         for (unsigned thread = 0; thread < threads; ++thread) fibers[thread]->state = READY;
     }
@@ -121,7 +129,8 @@ struct Program {
     std::string source, log;
 };
 
-template <class... Arguments> int really(const char* name, Arguments... arguments) {
+template <class... Arguments>
+int really(const char* name, Arguments... arguments) {
     static void* library = dlopen(getenv("SIMULATED_GPU_NVRTC"), RTLD_NOW);
     REQUIRE(library);
     return ((int (*)(Arguments...))dlsym(library, name))(arguments...);
@@ -193,8 +202,10 @@ API cuLaunchKernel(Module* module, unsigned blocks, unsigned rows, unsigned laye
         if (!module->run) compile_all();
         kernel = [&] { module->run(values.data()); };
         for (running.block.x = blocks; running.block.x--;) {
-            if (meets) run_block(threads);
-            else for (running.thread.x = threads; running.thread.x--;) module->run(values.data());
+            if (meets)
+                run_block(threads);
+            else
+                for (running.thread.x = threads; running.thread.x--;) module->run(values.data());
         }
     });
     return 0;

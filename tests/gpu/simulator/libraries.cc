@@ -35,7 +35,8 @@ void store(Number type, void* array, size_t at, double value) {
 }
 
 void require_plain_scaling(Number type, const void* alpha, const void* beta) {
-    REQUIRE(load(type == F64 ? F64 : F32, alpha, 0, ALL_BITS) == 1 && load(type == F64 ? F64 : F32, beta, 0, ALL_BITS) == 0);
+    REQUIRE(load(type == F64 ? F64 : F32, alpha, 0, ALL_BITS) == 1 &&
+            load(type == F64 ? F64 : F32, beta, 0, ALL_BITS) == 0);
 }
 
 // Both libraries ask for some, and use it.
@@ -46,7 +47,8 @@ void use_workspace(void* start, size_t bytes) {
     require_on_card(start, bytes), memset(start, 0xff, bytes);
 }
 
-template <class T> int read_attribute(T& to, const void* value, size_t size) {
+template <class T>
+int read_attribute(T& to, const void* value, size_t size) {
     return REQUIRE(size == sizeof to), memcpy(&to, value, size), 0;
 }
 
@@ -126,14 +128,16 @@ int convolve(Pass pass, Stream* stream, const void* alpha, const void* beta, std
         std::vector<double> values[3];
         for (int at = 0; at < 3; ++at)
             for (size_t index = 0; index < arrays[at].count(); ++index)
-                values[at].push_back(at == result ? 0 : load(x.type, data[at], index, window.math == FMA_MATH ? ALL_BITS : TF32_BITS));
+                values[at].push_back(
+                    at == result ? 0 : load(x.type, data[at], index, window.math == FMA_MATH ? ALL_BITS : TF32_BITS));
         const long taps = w.sizes[2] * w.sizes[3] * w.sizes[4], depth = w.sizes[1], width = w.sizes[0] / window.groups;
         for (long pair = 0; pair < (long)y.count() / y.sizes[1] * taps; ++pair) {
             long pixel = pair / taps, tap = pair % taps, in = 0, weight = 0, out = 0;
             bool is_inside = true;
             for (int axis = 4; axis >= 2; pixel /= y.sizes[axis], tap /= w.sizes[axis], --axis) {
                 const long place = pixel % y.sizes[axis], reach = tap % w.sizes[axis];
-                const long source = place * window.strides[axis - 2] + reach * window.dilations[axis - 2] - window.padding[axis - 2];
+                const long source =
+                    place * window.strides[axis - 2] + reach * window.dilations[axis - 2] - window.padding[axis - 2];
                 is_inside &= source >= 0 && source < x.sizes[axis];
                 in += source * x.strides[axis], weight += reach * w.strides[axis], out += place * y.strides[axis];
             }
@@ -141,12 +145,16 @@ int convolve(Pass pass, Stream* stream, const void* alpha, const void* beta, std
                 double* inputs = &values[0][in + pixel * x.strides[0] + feature / width * depth];
                 double* weights = &values[1][weight + feature * w.strides[0]];
                 double& output = values[2][out + pixel * y.strides[0] + feature];
-                if (pass == FORWARD) for (long at = 0; at < depth; ++at) output += inputs[at] * weights[at];
-                if (pass == INPUT_GRADIENT) for (long at = 0; at < depth; ++at) inputs[at] += output * weights[at];
-                if (pass == FILTER_GRADIENT) for (long at = 0; at < depth; ++at) weights[at] += output * inputs[at];
+                if (pass == FORWARD)
+                    for (long at = 0; at < depth; ++at) output += inputs[at] * weights[at];
+                if (pass == INPUT_GRADIENT)
+                    for (long at = 0; at < depth; ++at) inputs[at] += output * weights[at];
+                if (pass == FILTER_GRADIENT)
+                    for (long at = 0; at < depth; ++at) weights[at] += output * inputs[at];
             }
         }
-        for (size_t index = 0; index < values[result].size(); ++index) store(x.type, data[result], index, values[result][index]);
+        for (size_t index = 0; index < values[result].size(); ++index)
+            store(x.type, data[result], index, values[result][index]);
     });
     return 0;
 }
@@ -207,9 +215,12 @@ API cublasLtMatmul(void*, Operation* described, const void* alpha, void* first, 
     require_plain_scaling(d.type, alpha, beta);
     REQUIRE(d.rows == (turns_a ? a.columns : a.rows) && d.columns == (turns_b ? b.rows : b.columns));
     REQUIRE(depth == (turns_b ? b.columns : b.rows) && (operation.arithmetic == 70) == (d.type == F64));
-    for (auto [start, own, alignment] : {std::tuple(first, a, alignments[0]), {second, b, alignments[1]}, {result, d, alignments[3]}}) {
-        REQUIRE(own.type == d.type && own.batch == d.batch && ((uintptr_t)start | own.stride * SIZES[d.type]) % alignment == 0);
-        require_on_card(start, ((own.batch - 1) * own.stride + (own.columns - 1) * own.leading + own.rows) * SIZES[d.type]);
+    for (auto [start, own, alignment] :
+         {std::tuple(first, a, alignments[0]), {second, b, alignments[1]}, {result, d, alignments[3]}}) {
+        REQUIRE(own.type == d.type && own.batch == d.batch &&
+                ((uintptr_t)start | own.stride * SIZES[d.type]) % alignment == 0);
+        require_on_card(start,
+                        ((own.batch - 1) * own.stride + (own.columns - 1) * own.leading + own.rows) * SIZES[d.type]);
     }
     const int bits = operation.arithmetic == 77 ? TF32_BITS : operation.arithmetic == 75 ? BF16_BITS : ALL_BITS;
     enqueue(stream, "cublaslt", d.rows * d.columns, [=, turns_a = turns_a, turns_b = turns_b] {
@@ -219,11 +230,14 @@ API cublasLtMatmul(void*, Operation* described, const void* alpha, void* first, 
             std::vector<double> values;
             for (size_t line = 0; line < count; ++line)
                 for (size_t at = 0; at < depth; ++at)
-                    values.push_back(load(own.type, start, item * own.stride + (are_columns ? line * own.leading + at : at * own.leading + line), bits));
+                    values.push_back(load(
+                        own.type, start,
+                        item * own.stride + (are_columns ? line * own.leading + at : at * own.leading + line), bits));
             return values;
         };
         for (int item = 0; item < d.batch; ++item) {
-            const auto rows = lines(first, a, item, d.rows, turns_a), columns = lines(second, b, item, d.columns, !turns_b);
+            const auto rows = lines(first, a, item, d.rows, turns_a),
+                       columns = lines(second, b, item, d.columns, !turns_b);
             for (size_t column = 0; column < d.columns; ++column)
                 for (size_t row = 0; row < d.rows; ++row) {
                     double sum = 0;
@@ -269,30 +283,39 @@ API cudnnSetConvolutionNdDescriptor(Window* window, int rank, const int* padding
                                     const int* dilations, int is_correlation, int sums) {
     REQUIRE(is_correlation == 1 && sums <= 1);
     for (int axis = 0, at = 3 - rank; axis < rank; ++axis, ++at)
-        window->padding[at] = padding[axis], window->strides[at] = strides[axis], window->dilations[at] = dilations[axis];
+        window->padding[at] = padding[axis], window->strides[at] = strides[axis],
+        window->dilations[at] = dilations[axis];
     return 0;
 }
 
 #define QUERIES(Name) \
-    API cudnnGetConvolution##Name##Algorithm_v7(void*, Array*, Array*, Window* window, Array*, int room, int* count, Candidate* ranked) { \
+    API cudnnGetConvolution##Name##Algorithm_v7(void*, Array*, Array*, Window* window, Array*, int room, int* count, \
+                                                Candidate* ranked) { \
         return rank_algorithms(window, room, count, ranked); \
     } \
     API cudnnGetConvolution##Name##WorkspaceSize(void*, Array*, Array*, Window*, Array*, int, size_t* bytes) { \
         return *bytes = WORKSPACE, 0; \
     }
-QUERIES(Forward) QUERIES(BackwardData) QUERIES(BackwardFilter)
+QUERIES(Forward)
+QUERIES(BackwardData) QUERIES(BackwardFilter)
 
-API cudnnConvolutionForward(Stream** handle, const void* alpha, Array* of_x, void* x, Array* of_w, void* w, Window* window,
-                            int algorithm, void* workspace, size_t bytes, const void* beta, Array* of_y, void* y) {
-    return convolve(FORWARD, *handle, alpha, beta, {*of_x, *of_w, *of_y}, {x, w, y}, *window, algorithm, workspace, bytes);
+    API cudnnConvolutionForward(Stream** handle, const void* alpha, Array* of_x, void* x, Array* of_w, void* w,
+                                Window* window, int algorithm, void* workspace, size_t bytes, const void* beta,
+                                Array* of_y, void* y) {
+    return convolve(FORWARD, *handle, alpha, beta, {*of_x, *of_w, *of_y}, {x, w, y}, *window, algorithm, workspace,
+                    bytes);
 }
 
-API cudnnConvolutionBackwardData(Stream** handle, const void* alpha, Array* of_w, void* w, Array* of_y, void* y, Window* window,
-                                 int algorithm, void* workspace, size_t bytes, const void* beta, Array* of_x, void* x) {
-    return convolve(INPUT_GRADIENT, *handle, alpha, beta, {*of_x, *of_w, *of_y}, {x, w, y}, *window, algorithm, workspace, bytes);
+API cudnnConvolutionBackwardData(Stream** handle, const void* alpha, Array* of_w, void* w, Array* of_y, void* y,
+                                 Window* window, int algorithm, void* workspace, size_t bytes, const void* beta,
+                                 Array* of_x, void* x) {
+    return convolve(INPUT_GRADIENT, *handle, alpha, beta, {*of_x, *of_w, *of_y}, {x, w, y}, *window, algorithm,
+                    workspace, bytes);
 }
 
-API cudnnConvolutionBackwardFilter(Stream** handle, const void* alpha, Array* of_x, void* x, Array* of_y, void* y, Window* window,
-                                   int algorithm, void* workspace, size_t bytes, const void* beta, Array* of_w, void* w) {
-    return convolve(FILTER_GRADIENT, *handle, alpha, beta, {*of_x, *of_w, *of_y}, {x, w, y}, *window, algorithm, workspace, bytes);
+API cudnnConvolutionBackwardFilter(Stream** handle, const void* alpha, Array* of_x, void* x, Array* of_y, void* y,
+                                   Window* window, int algorithm, void* workspace, size_t bytes, const void* beta,
+                                   Array* of_w, void* w) {
+    return convolve(FILTER_GRADIENT, *handle, alpha, beta, {*of_x, *of_w, *of_y}, {x, w, y}, *window, algorithm,
+                    workspace, bytes);
 }

@@ -37,10 +37,13 @@ struct Member {
     int exchange(Stream* stream, const void* input, size_t bytes, void* output, size_t output_bytes, Work read) {
         REQUIRE(bytes <= sizeof board->inputs[0] && board->cards[rank] == current_card());
         require_on_card(input, bytes), require_on_card(output, output_bytes);
-        return enqueue(stream, "nccl", bytes, [=] { memcpy(board->inputs[rank], input, bytes), meet(), read(), meet(); }), 0;
+        return enqueue(stream, "nccl", bytes,
+                       [=] { memcpy(board->inputs[rank], input, bytes), meet(), read(), meet(); }),
+               0;
     }
 
-    template <class T> int sum(Stream* stream, const void* input, size_t all, T* output, size_t first, size_t count, int op) {
+    template <class T>
+    int sum(Stream* stream, const void* input, size_t all, T* output, size_t first, size_t count, int op) {
         REQUIRE(op == SUM || op == MEAN);
         return exchange(stream, input, all * sizeof(T), output, count * sizeof(T), [=] {
             for (size_t at = 0; at < count; ++at) {
@@ -91,11 +94,13 @@ API ncclReduceScatter(const void* input, void* output, size_t count, int type, i
 API ncclAllGather(const void* input, char* output, size_t bytes, int type, Member* member, Stream* stream) {
     REQUIRE(type == BYTES);
     return member->exchange(stream, input, bytes, output, bytes * member->size, [=] {
-        for (int other = 0; other < member->size; ++other) memcpy(output + other * bytes, member->board->inputs[other], bytes);
+        for (int other = 0; other < member->size; ++other)
+            memcpy(output + other * bytes, member->board->inputs[other], bytes);
     });
 }
 
 API ncclBroadcast(const void* input, void* output, size_t bytes, int type, int root, Member* member, Stream* stream) {
     REQUIRE(type == BYTES);
-    return member->exchange(stream, input, bytes, output, bytes, [=] { memcpy(output, member->board->inputs[root], bytes); });
+    return member->exchange(stream, input, bytes, output, bytes,
+                            [=] { memcpy(output, member->board->inputs[root], bytes); });
 }

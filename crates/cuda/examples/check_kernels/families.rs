@@ -66,8 +66,8 @@ pub fn elements(case: &mut Case) -> Result<()> {
         let (x, y) = (case.edgy(dtype)?, case.edgy(dtype)?);
         #[rustfmt::skip]
         let unary = [
-            Neg, Abs, Sign, Relu, Not, Floor, Ceil, Round, Sqrt, Rsqrt, Exp, Expm1, Log, Log1p, Sigmoid, Tanh, Erf, Erfc,
-            Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh,
+            Neg, Abs, Sign, Relu, Not, Floor, Ceil, Round, Sqrt, Rsqrt, Exp, Expm1, Log, Log1p, Sigmoid, Tanh, Erf,
+            Erfc, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh,
         ];
         unary.into_iter().for_each(|op| case.expect(|_| x.apply(Prim::Unary(op), &[])));
         for op in [Add, Sub, Mul, Div, Rem, Pow, Max, Min, Atan2, And, Or, Xor, ShiftLeft, ShiftRight] {

@@ -287,7 +287,8 @@ for (U lane = 0; lane < {kept_run}; ++lane) {{
         match run {
             1 => format!("const U at = first, lane = 0;\n{each}"),
             _ => format!(
-                "{before}#pragma unroll\nfor (U lane = 0; lane < 4; ++lane) {{\nconst U at = first + lane;\n{each}}}\n{after}"
+                "{before}#pragma unroll\nfor (U lane = 0; lane < 4; ++lane) {{\n\
+                 const U at = first + lane;\n{each}}}\n{after}"
             ),
         }
     }

@@ -107,7 +107,8 @@ pub(crate) fn filter_gradient<'a>(conv: &'a Conv, input: &'a Operand, slope: &'a
         let y = widen(dtype, &format!("{}[pixel * {features} + feature]", part.reads(&slope.0)));
         let geometry = Geometry::new(part, &conv.window, &conv.input, &slope.1.shape);
         format!(
-            "const U pixel = at / {weights}, row = at % {weights} / {features}, feature = at % {features};\nvalue = 0;\n{}",
+            "const U pixel = at / {weights}, row = at % {weights} / {features}, feature = at % {features};
+value = 0;\n{}",
             geometry.sources("pixel", Some(&format!("row / {depth}")), &format!("value = Mul({x}, {y});"))
         )
     };

@@ -56,8 +56,8 @@ impl Card {
             check(unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) }, "measure its memory")?;
             bail!(
                 ResourceExhausted,
-                "the GPU is out of memory: {size} bytes are needed, and {free} of the {total} of card {} ({}) are free. \
-                 Use smaller batches",
+                "the GPU is out of memory: {size} bytes are needed, and {free} of the {total} of card {} ({}) are \
+                 free. Use smaller batches",
                 self.ordinal,
                 self.name
             );

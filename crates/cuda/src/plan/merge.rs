@@ -1,8 +1,8 @@
 //! Spares launches, each of which takes longer than a small kernel runs.
 //!
-//! A part moves back to the earliest kernel that it does not depend on, and runs there in blocks of its own. It can also
-//! follow parts that it does depend on, in their blocks, if each block needs only what that same block has made. So a
-//! softmax or a layer normalization is one launch, in which each block takes some rows through all the steps.
+//! A part moves back to the earliest kernel that it does not depend on, and runs there in blocks of its own. It can
+//! also follow parts that it does depend on, in their blocks, if each block needs only what that same block has made.
+//! So a softmax or a layer normalization is one launch, in which each block takes some rows through all the steps.
 
 use super::{Task, Work};
 use crate::code::{Part, Pointer};

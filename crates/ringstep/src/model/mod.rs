@@ -187,8 +187,7 @@ impl Model {
     }
 
     pub(crate) fn values(&self) -> Result<Vec<Tensor>> {
-        let read = |handle| Variable::of(handle)?.read().and_then(|value| value.fetch().map(|()| value));
-        self.handles().iter().map(read).collect()
+        self.handles().iter().map(|handle| Variable::of(handle)?.read()?.to_host()).collect()
     }
 
     pub(crate) fn context(&self) -> &crate::Context {

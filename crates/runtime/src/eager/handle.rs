@@ -176,7 +176,7 @@ impl TensorHandle {
         match self.device().custom() {
             Some(custom) => custom.copy_off(self.device(), self)?.value(),
             None if self.device().is_remote() => Ok(fetch_values(vec![self.tensor()?.clone()], None)?.remove(0)),
-            None => self.tensor().and_then(|tensor| tensor.fetch().map(|()| tensor.clone())),
+            None => self.tensor()?.to_host(),
         }
     }
 
