@@ -54,13 +54,17 @@ def packed_size(folder: Path) -> int:
     return sum(len(lzma.compress(path.read_bytes(), preset=0)) for path in folder.rglob("*") if path.is_file())
 
 
+def raw_size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*"))
+
+
 def add_cases(sources: list[Path], root: Path) -> None:
     """As many as fit, the smallest first."""
     room = LIMIT_BYTES - packed_size(root)
-    cases = sorted((packed_size(path.parent), path.parent) for folder in sources for path in folder.rglob("case.json"))
+    cases = sorted((path.parent for folder in sources for path in folder.rglob("case.json")), key=raw_size)
     left_out = []
-    for size, case in cases:
-        room -= size
+    for case in cases:
+        room -= packed_size(case) if room > 0 else 0
         if room > 0:
             shutil.copytree(case, root / "corpus/cases" / case.name)
         else:
