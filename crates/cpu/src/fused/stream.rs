@@ -3,6 +3,7 @@
 //! Positions form rows. An operand that is contiguous or constant along each row is used where it is. Any other is
 //! *staged*: gathered into a small buffer before the code runs, or written out from one after it.
 
+use num_integer::gcd;
 use ringstep_ir::schedule::{Group, Op};
 use ringstep_ir::{BinaryOp, Layout};
 use ringstep_tensor::DType;
@@ -81,10 +82,6 @@ fn period(layout: &Layout) -> Option<usize> {
         [(repeats, 0), ..] => Some(layout.count() / repeats).filter(|&period| period <= MAX_PERIOD),
         _ => None,
     }
-}
-
-fn gcd(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 /// The size of the innermost axis, if the code can walk it.

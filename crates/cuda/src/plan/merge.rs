@@ -4,6 +4,8 @@
 //! also follow parts that it does depend on, in their blocks, if each block needs only what that same block has made.
 //! So a softmax or a layer normalization is one launch, in which each block takes some rows through all the steps.
 
+use num_integer::gcd;
+
 use super::{Task, Work};
 use crate::code::{Part, Pointer};
 
@@ -30,14 +32,10 @@ fn has_room(chains: &[Vec<Part>], part: &Part) -> bool {
         && parts().map(|part| part.body.len()).sum::<usize>() <= MAX_TEXT
 }
 
-fn greatest_common_divisor(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
-}
-
 /// The share of each part with which they can form a chain, in as many blocks as possible.
 fn shares(parts: &[&Part]) -> Option<Vec<usize>> {
     // Each block takes the same number of these slices of every part.
-    let slices = parts.iter().fold(0, |common, part| greatest_common_divisor(common, part.units));
+    let slices = parts.iter().fold(0, |common, part| gcd(common, part.units));
     let most_blocks = parts.iter().map(|part| part.units.div_ceil(part.at_once.unwrap_or(1))).max()?;
     let suits = |&taken: &usize| {
         let share = |part: &Part| part.units / slices * taken;
