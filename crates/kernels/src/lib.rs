@@ -55,6 +55,9 @@ pub trait Kernel: Send + Sync + std::fmt::Debug {
     /// Floats of scratch space that [`run`](Self::run) needs. They may hold anything, and are best 64-byte aligned.
     fn scratch_len(&self) -> usize;
 
+    /// How many parts can run at the same time.
+    fn parts(&self) -> usize;
+
     /// The copy of its second operand that would save each run some work.
     fn packing(&self) -> Option<Packing>;
 

@@ -180,6 +180,10 @@ impl Kernel for Checked {
         self.schedule.parts * self.schedule.part_scratch + (self.schedule.terms - 1) * self.output_len
     }
 
+    fn parts(&self) -> usize {
+        self.schedule.parts
+    }
+
     fn packing(&self) -> Option<Packing> {
         self.plan.packing()
     }

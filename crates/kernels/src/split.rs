@@ -8,6 +8,10 @@ use crate::machine::MAX_LANES;
 /// and 3, the smallest among current server cores.
 pub const L2_FLOATS: usize = 64 << 10;
 
+/// Floats of steady weights below which threads share out the rows or pixels, as each then mostly reads what it wrote
+/// itself. Between cores that share no cache, taking over lines costs ten times as much as fetching them from L3.
+pub const LARGE_WEIGHTS: usize = 450 << 10;
+
 /// The least work worth a thread, in vector operations: some 5 µs, several times the cost of the hand-off and of
 /// moving the data to another core's cache.
 const MIN_PART_WORK: usize = 32 << 10;

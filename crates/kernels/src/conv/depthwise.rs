@@ -183,6 +183,8 @@ impl<const TAPS: usize, const STRIDE: usize, const PASS: u8, const PIXELS: usize
     /// Source pixels that a stretch meets in a line.
     const SOURCES: usize =
         if PASS == INPUT_GRAD { PIXELS / STRIDE + Self::BEHIND } else { (PIXELS - 1) * STRIDE + TAPS };
+    /// A bit for each of them that the usual padding cannot reach.
+    const INNER: u32 = (1 << (Self::SOURCES - TAPS / 2)) - (1 << (TAPS / 2));
 
     /// The pixel of the stretch that a tap joins with a source pixel.
     #[inline(always)]
@@ -197,14 +199,14 @@ impl<const TAPS: usize, const STRIDE: usize, const PASS: u8, const PIXELS: usize
     /// Multiplies one line's source pixels with its `taps` into the `pixels`, or with the pixels into the taps.
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "plain counted loops unroll reliably")]
-    unsafe fn meet<M: Machine>(
+    unsafe fn meet<M: Machine, const IS_WHOLE: bool>(
         machine: M,
         (mut from, step, present): (*const f32, usize, u32),
         pixels: &mut [[M::Vector; 1]; PIXELS],
         taps: &mut [M::Vector; TAPS],
     ) {
         unrolled!(source < Self::SOURCES => {
-            if present >> source & 1 == 1 {
+            if (IS_WHOLE && Self::INNER >> source & 1 == 1) || present >> source & 1 == 1 {
                 // SAFETY: a vector of a pixel inside the image.
                 let value = unsafe { machine.load(from) };
                 for tap in 0..TAPS {
@@ -219,17 +221,82 @@ impl<const TAPS: usize, const STRIDE: usize, const PASS: u8, const PIXELS: usize
         });
         _ = from;
     }
+
+    /// All channels of the stretch of a `line` that begins at the pixel `first`, and meets those from `first_source` on.
+    /// The bits say which of the latter are `present`, and which of the former are `wanted`.
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "plain counted loops unroll reliably")]
+    unsafe fn stretch<M: Machine, const IS_WHOLE: bool>(
+        &self,
+        machine: M,
+        (line, first, first_source): (usize, isize, isize),
+        meetings: &[(usize, usize)],
+        present: u32,
+        wanted: u32,
+    ) {
+        let (spec, &Call { operands: [source, second], output, .. }) = (&self.plan.spec, self.call);
+        let (channels, [[.., source_width], [.., width]]) = (spec.groups, spec.sizes());
+        let (zero, window_len) = (machine.splat(0.0), spec.window.size[1] * TAPS);
+        let source = source.wrapping_offset(first_source * channels as isize);
+        let start = (line * width).wrapping_add_signed(first).wrapping_mul(channels);
+        // The last line is new, and the stretch after this one goes on along it, or along the next.
+        let newest = source.wrapping_add(meetings.last().map_or(0, |meeting| meeting.0) + Self::SOURCES * channels);
+        let next =
+            if PASS == FILTER_GRAD { second } else { output }.wrapping_add(start.wrapping_add(PIXELS * channels));
+        for (vector, (channel, _)) in cover(channels, M::LANES).enumerate() {
+            for at in (0..PIXELS * M::LANES).step_by(MAX_LANES) {
+                prefetch(next.wrapping_add(PIXELS * channel + at));
+            }
+            for at in (0..PIXELS * STRIDE * M::LANES).step_by(MAX_LANES).filter(|_| PASS != INPUT_GRAD) {
+                let ahead = newest.wrapping_add(PIXELS * STRIDE * channel + at);
+                (0..STRIDE).for_each(|line| prefetch(ahead.wrapping_sub(line * source_width * channels)));
+            }
+            let (mut pixels, mut at) = ([[zero]; PIXELS], start.wrapping_add(channel));
+            // SAFETY: vectors of pixels inside their images, of the filter, and of this part's sums.
+            unsafe {
+                unrolled!(pixel < PIXELS => if PASS == FILTER_GRAD && wanted >> pixel & 1 == 1 {
+                    pixels[pixel][0] = machine.load(second.add(at + pixel * channels));
+                });
+                for &(offset, row) in meetings {
+                    let mut taps = [zero; TAPS];
+                    let sums = self.apart.wrapping_add((vector * window_len + row * TAPS) * M::LANES);
+                    let weights = second.wrapping_add(row * TAPS * channels + channel);
+                    for tap in 0..TAPS {
+                        taps[tap] = machine.load(match PASS {
+                            FILTER_GRAD => sums.add(tap * M::LANES),
+                            _ => weights.add(tap * channels),
+                        });
+                    }
+                    let from = source.wrapping_add(offset + channel);
+                    Self::meet::<M, IS_WHOLE>(machine, (from, channels, present), &mut pixels, &mut taps);
+                    for tap in (0..TAPS).filter(|_| PASS == FILTER_GRAD) {
+                        machine.store(sums.add(tap * M::LANES), taps[tap]);
+                    }
+                }
+                if let Some(tail) = self.call.tail.as_ref().filter(|_| PASS == FORWARD) {
+                    let last = width - 1 - first as usize;
+                    let mut rows = [0; PIXELS];
+                    unrolled!(pixel < PIXELS => rows[pixel] = pixel.min(last) * channels);
+                    tail.apply(machine, &mut pixels, (output.add(start), &rows), (0, &[channel]));
+                }
+                unrolled!(pixel < PIXELS => {
+                    if PASS != FILTER_GRAD && (IS_WHOLE || wanted >> pixel & 1 == 1) {
+                        machine.store(output.add(at), pixels[pixel][0]);
+                    }
+                    at = at.wrapping_add(channels);
+                });
+                _ = at;
+            }
+        }
+    }
 }
 
 impl<const TAPS: usize, const STRIDE: usize, const PASS: u8, const PIXELS: usize> Routine
     for Lines<'_, TAPS, STRIDE, PASS, PIXELS>
 {
     #[inline(always)]
-    #[allow(clippy::needless_range_loop, reason = "plain counted loops unroll reliably")]
     unsafe fn run<M: Machine>(&self, machine: M) {
-        let (spec, &Call { operands: [source, second], output, .. }) = (&self.plan.spec, self.call);
-        let (channels, [[.., source_width], [.., width]]) = (spec.groups, spec.sizes());
-        let (padding, zero, window_len) = (spec.window.padding[2], machine.splat(0.0), spec.window.size[1] * TAPS);
+        let ([[.., source_width], [.., width]], padding) = (self.plan.spec.sizes(), self.plan.spec.window.padding[2]);
         let before = if PASS == INPUT_GRAD { padding % STRIDE } else { 0 };
         for line in self.lines.clone() {
             let (meetings, count) = self.plan.meetings(line);
@@ -240,56 +307,14 @@ impl<const TAPS: usize, const STRIDE: usize, const PASS: u8, const PIXELS: usize
                     _ => first * STRIDE as isize - padding as isize,
                 };
                 let (present, wanted) = (inside(first_source, source_width), inside(first, width));
-                let source = source.wrapping_offset(first_source * channels as isize);
-                let start = (line * width).wrapping_add_signed(first).wrapping_mul(channels);
-                // The last line is new, and the stretch after this one goes on along it, or along the next.
-                let newest =
-                    source.wrapping_add(meetings.last().map_or(0, |meeting| meeting.0) + Self::SOURCES * channels);
-                let next = if PASS == FILTER_GRAD { second } else { output }
-                    .wrapping_add(start.wrapping_add(PIXELS * channels));
-                for (vector, (channel, _)) in cover(channels, M::LANES).enumerate() {
-                    for at in (0..PIXELS * M::LANES).step_by(MAX_LANES) {
-                        prefetch(next.wrapping_add(PIXELS * channel + at));
-                    }
-                    for at in (0..PIXELS * STRIDE * M::LANES).step_by(MAX_LANES).filter(|_| PASS != INPUT_GRAD) {
-                        let ahead = newest.wrapping_add(PIXELS * STRIDE * channel + at);
-                        (0..STRIDE).for_each(|line| prefetch(ahead.wrapping_sub(line * source_width * channels)));
-                    }
-                    let (mut pixels, mut at) = ([[zero]; PIXELS], start.wrapping_add(channel));
-                    // SAFETY: vectors of pixels inside their images, of the filter, and of this part's sums.
-                    unsafe {
-                        unrolled!(pixel < PIXELS => if PASS == FILTER_GRAD && wanted >> pixel & 1 == 1 {
-                            pixels[pixel][0] = machine.load(second.add(at + pixel * channels));
-                        });
-                        for &(offset, row) in meetings {
-                            let mut taps = [zero; TAPS];
-                            let sums = self.apart.wrapping_add((vector * window_len + row * TAPS) * M::LANES);
-                            let weights = second.wrapping_add(row * TAPS * channels + channel);
-                            for tap in 0..TAPS {
-                                taps[tap] = machine.load(match PASS {
-                                    FILTER_GRAD => sums.add(tap * M::LANES),
-                                    _ => weights.add(tap * channels),
-                                });
-                            }
-                            let from = source.wrapping_add(offset + channel);
-                            Self::meet(machine, (from, channels, present), &mut pixels, &mut taps);
-                            for tap in (0..TAPS).filter(|_| PASS == FILTER_GRAD) {
-                                machine.store(sums.add(tap * M::LANES), taps[tap]);
-                            }
-                        }
-                        if let Some(tail) = self.call.tail.as_ref().filter(|_| PASS == FORWARD) {
-                            let last = width - 1 - first as usize;
-                            let mut rows = [0; PIXELS];
-                            unrolled!(pixel < PIXELS => rows[pixel] = pixel.min(last) * channels);
-                            tail.apply(machine, &mut pixels, (output.add(start), &rows), (0, &[channel]));
-                        }
-                        unrolled!(pixel < PIXELS => {
-                            if PASS != FILTER_GRAD && wanted >> pixel & 1 == 1 {
-                                machine.store(output.add(at), pixels[pixel][0]);
-                            }
-                            at = at.wrapping_add(channels);
-                        });
-                        _ = at;
+                let (place, whole) = ((line, first, first_source), (1 << PIXELS) - 1);
+                // SAFETY: the caller's promise.
+                unsafe {
+                    // Most stretches lack at most a few source pixels at either end, and are spared the other tests.
+                    if const { PASS == FORWARD && M::LANES >= 8 } && !wanted & whole | !present & Self::INNER == 0 {
+                        self.stretch::<M, true>(machine, place, meetings, present, wanted);
+                    } else {
+                        self.stretch::<M, false>(machine, place, meetings, present, wanted);
                     }
                 }
             }

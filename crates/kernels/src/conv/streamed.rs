@@ -4,12 +4,14 @@
 //! output is finished block by block. Each few panels are fetched during the work on those before them.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
+
 use super::choose_grid;
 use super::direct::merge_runs;
 use crate::plan::{Call, Part, Plan, Schedule};
-use crate::product::{Left, Product, Right, Rows, Tile};
-use crate::split::{chunks, even_size, share, useful_threads, whole_lines};
-use crate::stencil::{Geometry, Stencil, Target};
+use crate::product::{Factors, Left, Product, Right, Rows, Skipping, Tile};
+use crate::split::{LARGE_WEIGHTS, chunks, even_size, share, useful_threads, whole_lines};
+use crate::stencil::{Geometry, Pixels, Stencil, Target};
 use crate::{ConvSpec, Isa, Packing};
 
 /// Floats of source and target in a block, unless that would be fewer pixels than repay streaming the filter.
@@ -17,9 +19,6 @@ const BLOCK_FLOATS: usize = 24 << 10;
 const MIN_BLOCK_PIXELS: usize = 120;
 /// Floats of the filter that are used together, while as many are fetched. A filter of twice as many stays in L2.
 const STREAMED_FLOATS: usize = 16 << 10;
-/// Threads share out the pixels of a smaller filter, as each then mostly reads pixels that it wrote itself. Between
-/// cores that share no cache, taking over lines costs ten times as much as fetching them from L3.
-const LARGE_FILTER: usize = 450 << 10;
 /// Pixels whose work hides the time that a filter takes to arrive from memory.
 const FEWEST_PIXELS: usize = 24;
 
@@ -29,12 +28,22 @@ pub struct Streamed {
     tile: Tile,
     packing: Packing,
     stencil: Stencil,
-    /// The contraction in pieces, each of some runs and their length.
+    /// The runs of the contraction and their length, if zeros are looked for.
+    skippable: Option<(Vec<usize>, usize)>,
+    /// The contraction in pieces of the same form.
     pieces: Vec<(Vec<usize>, usize)>,
     /// Panels that are used together.
     block_panels: usize,
     /// Parts along the blocks and the panels.
     grid: [usize; 2],
+}
+
+/// Some pixels of a part, which alone writes its panels of them.
+struct Job<'a> {
+    call: &'a Call,
+    scratch: *mut f32,
+    source: *const f32,
+    pixels: Pixels<'a>,
 }
 
 impl Streamed {
@@ -47,7 +56,7 @@ impl Streamed {
         let tile = Tile::choose(isa, pixels, columns);
         let packing = Packing { strides: [columns, 1], rows, columns, width: tile.columns, is_transformed: false };
         let threads = useful_threads(spec.work(isa), threads);
-        let splits_pixels = packing.floats() < LARGE_FILTER && pixels >= FEWEST_PIXELS * threads;
+        let splits_pixels = packing.floats() < LARGE_WEIGHTS && pixels >= FEWEST_PIXELS * threads;
         // A pixel costs a part as much to fetch as to multiply with a few panels, and the other way round.
         let mut grid =
             if splits_pixels { [threads, 1] } else { choose_grid(pixels, packing.panels(), [4.0; 2], threads) };
@@ -65,11 +74,74 @@ impl Streamed {
             let cut = |&run: &usize| chunks(run..run + run_len, even_size(run_len, most));
             runs.iter().flat_map(cut).map(|piece| (vec![piece.start], piece.len())).collect()
         };
-        Streamed { isa, tile, packing, stencil, pieces, block_panels, grid }
+        let sizes = [pixels / grid[0], panels * tile.columns, run_len];
+        let skippable = Skipping::suits(isa, tile, sizes, true).then_some((runs, run_len));
+        Streamed { isa, tile, packing, stencil, skippable, pieces, block_panels, grid }
     }
 
     fn packed_len(&self) -> usize {
-        whole_lines(self.block_panels * self.packing.panel_len())
+        whole_lines(self.block_panels * self.packing.panel_len()).max(Skipping::SCRATCH)
+    }
+
+    /// Computes the first of some panels if the pixels are largely zeros, and returns the panels that are left.
+    unsafe fn skip_zeros(&self, job: &Job, panels: Range<usize>) -> Range<usize> {
+        let (&Streamed { isa, tile, packing, .. }, Job { call, pixels, .. }) = (self, job);
+        let Some(&(ref runs, run_len)) = self.skippable.as_ref() else { return panels };
+        let columns = packing.columns_of(&panels);
+        let strided = Factors::Strided(call.operands[1].wrapping_add(columns.start), packing.strides);
+        let tail = call.tail.map(|tail| tail.starting_at(columns.start));
+        let skipping = Skipping {
+            isa,
+            tile,
+            rows: pixels.sources.len(),
+            columns: columns.len(),
+            left: Left { data: job.source, rows: Rows::Listed(pixels.sources), runs, run_len, step: 1 },
+            right: call.packed.map_or(strided, |copy| Factors::Packed(packing.right(copy, 0, panels.start))),
+            out: call.output.wrapping_add(columns.start),
+            out_rows: Rows::Listed(pixels.targets),
+            tail: tail.as_ref(),
+        };
+        // SAFETY: the caller's promise.
+        panels.start + unsafe { skipping.run(job.scratch) } / tile.columns..panels.end
+    }
+
+    /// Computes the panels `own`, a few at a time.
+    unsafe fn stream(&self, &Job { call, scratch, source: data, ref pixels }: &Job, own: Range<usize>) {
+        let Streamed { isa, tile, packing, ref pieces, block_panels, .. } = *self;
+        for panels in chunks(own.clone(), block_panels) {
+            let (whole, columns) = (packing.right(scratch, 0, 0), packing.columns_of(&panels));
+            let whole = call.packed.map_or(whole, |copy| packing.right(copy, 0, panels.start));
+            if call.packed.is_none() {
+                // SAFETY: the scratch holds `block_panels` panels.
+                unsafe { packing.pack(isa, call.operands[1], panels.clone(), scratch) };
+            }
+            let (tail, mut row) = (call.tail.map(|tail| tail.starting_at(columns.start)), 0);
+            for &(ref runs, run_len) in pieces {
+                let rows = row..row + runs.len() * run_len;
+                let mut right = Right { data: whole.data.wrapping_add(row * whole.step), ..whole };
+                if call.packed.is_some() && panels != own {
+                    // What follows in the copy, and at its end the start, for the next pixels.
+                    let (row, panel) = if rows.end < packing.rows { (rows.end, panels.start) } else { (0, panels.end) };
+                    let place = |row, panel| (panel * whole.panel + row * whole.step) as isize;
+                    right.next =
+                        place(row, if panel < own.end { panel } else { own.start }) - place(rows.start, panels.start);
+                }
+                let product = Product {
+                    tile,
+                    rows: pixels.sources.len(),
+                    columns: columns.len(),
+                    left: Left { data, rows: Rows::Listed(pixels.sources), runs, run_len, step: 1 },
+                    right,
+                    out: call.output.wrapping_add(columns.start),
+                    out_rows: Rows::Listed(pixels.targets),
+                    accumulate: rows.start > 0,
+                    tail: tail.as_ref().filter(|_| rows.end == packing.rows),
+                };
+                // SAFETY: the caller's promise.
+                unsafe { isa.execute(&product) };
+                row = rows.end;
+            }
+        }
     }
 }
 
@@ -88,50 +160,16 @@ impl Plan for Streamed {
     }
 
     unsafe fn run_part(&self, call: &Call, part: &mut Part) {
-        let Streamed { isa, tile, packing, ref stencil, ref pieces, block_panels, grid } = *self;
+        let (&Streamed { packing, ref stencil, grid, .. }, scratch) = (self, part.scratch);
         let own = share(packing.panels(), grid[1], part.index % grid[1]);
-        for (count, block) in share(stencil.blocks(), grid[0], part.index / grid[1]).enumerate() {
-            let block = stencil.block(block);
+        for block in share(stencil.blocks(), grid[0], part.index / grid[1]).map(|block| stencil.block(block)) {
             // SAFETY: the staging buffer follows the panels in this part's scratch.
-            let data = unsafe { stencil.source(&block, call.operands[0], part.scratch.add(self.packed_len()), 0.0) };
-            for panels in chunks(own.clone(), block_panels) {
-                let (whole, columns) = (packing.right(part.scratch, 0, 0), packing.columns_of(&panels));
-                let whole = call.packed.map_or(whole, |copy| packing.right(copy, 0, panels.start));
-                if call.packed.is_none() && (count == 0 || panels != own) {
-                    // SAFETY: the scratch holds `block_panels` panels.
-                    unsafe { packing.pack(isa, call.operands[1], panels.clone(), part.scratch) };
-                }
-                let (tail, mut row) = (call.tail.map(|tail| tail.starting_at(columns.start)), 0);
-                for &(ref runs, run_len) in pieces {
-                    let rows = row..row + runs.len() * run_len;
-                    let mut right = Right { data: whole.data.wrapping_add(row * whole.step), ..whole };
-                    if call.packed.is_some() && panels != own {
-                        // What follows in the copy, and at its end the start, for the next block.
-                        let (row, panel) =
-                            if rows.end < packing.rows { (rows.end, panels.start) } else { (0, panels.end) };
-                        let place = |row, panel| (panel * whole.panel + row * whole.step) as isize;
-                        right.next = place(row, if panel < own.end { panel } else { own.start })
-                            - place(rows.start, panels.start);
-                    }
-                    stencil.for_pixels(&block, &stencil.phases[0], &mut |pixels| {
-                        let product = Product {
-                            tile,
-                            rows: pixels.sources.len(),
-                            columns: columns.len(),
-                            left: Left { data, rows: Rows::Listed(pixels.sources), runs, run_len, step: 1 },
-                            right,
-                            out: call.output.wrapping_add(columns.start),
-                            out_rows: Rows::Listed(pixels.targets),
-                            accumulate: rows.start > 0,
-                            tail: tail.as_ref().filter(|_| rows.end == packing.rows),
-                        };
-                        // SAFETY: these channels of these pixels belong to this part.
-                        unsafe { isa.execute(&product) };
-                        right.next = 0;
-                    });
-                    row = rows.end;
-                }
-            }
+            let source = unsafe { stencil.source(&block, call.operands[0], scratch.add(self.packed_len()), 0.0) };
+            stencil.for_pixels(&block, &stencil.phases[0], &mut |pixels| {
+                let job = Job { call, scratch, source, pixels };
+                // SAFETY: these channels of these pixels belong to this part.
+                unsafe { self.stream(&job, self.skip_zeros(&job, own.clone())) };
+            });
             // SAFETY: they are finished.
             unsafe { part.finisher.add_rectangle(block.pixels, packing.columns_of(&own), packing.columns) };
         }

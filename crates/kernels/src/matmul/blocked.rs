@@ -7,11 +7,10 @@
 use std::ops::Range;
 
 use super::Shape;
-use super::skipping::Skipping;
 use crate::pack::Pack;
 use crate::plan::{Call, Finisher, Part, Plan, Schedule};
-use crate::product::{Ahead, Fetching, Left, Product, Right, Rows, Tile};
-use crate::split::{L2_FLOATS, aligned_share, chunks, even_size, share, useful_threads, whole_lines};
+use crate::product::{Ahead, Factors, Fetching, Left, Product, Right, Rows, Skipping, Tile};
+use crate::split::{L2_FLOATS, LARGE_WEIGHTS, aligned_share, chunks, even_size, share, useful_threads, whole_lines};
 use crate::tail::BoundTail;
 use crate::{Isa, Packing};
 
@@ -43,7 +42,7 @@ pub struct Blocked {
     packs_right: bool,
     /// Whether each strip fetches the next one's operands.
     fetches_ahead: bool,
-    /// Whether each product looks for zeros in its left operand. Packed weights are quick enough without.
+    /// Whether each product looks for zeros in its left operand.
     may_skip: bool,
 }
 
@@ -61,6 +60,9 @@ impl Blocked {
             shape.rhs[1] != 1 || (!is_as_packed && (m > 2 * tile.rows || panels == 1 || shape.rhs_is_steady));
         let block_depth = if !packs_right && span > COMPACT && panels > 1 {
             STREAMS.min(k)
+        } else if shape.rhs_is_steady && m <= tile.rows {
+            // Each weight is used once, so the panels are best read from end to end.
+            even_size(k, L2_FLOATS / tile.columns)
         } else if n * MIN_DEPTH.min(k) <= L2_FLOATS {
             // A transposed left operand is packed too, and takes its share of L2.
             even_size(k, if shape.lhs[0] == 1 { MAX_DEPTH / 2 } else { MAX_DEPTH }.min(L2_FLOATS / n))
@@ -72,7 +74,7 @@ impl Blocked {
             shape.lhs[0] == 1 && shape.lhs[1] > 2 * GROUP && block_depth * shape.lhs[1] > COMPACT / 2 && panels > 2;
         // Operands that fit L2 are likely to be there, and a few rows have too little arithmetic to hide anything behind.
         let fetches_ahead = m > 2 * tile.rows && shape.products().div_ceil(grid[0]) * (m + n) * k > 2 * L2_FLOATS;
-        let may_skip = !shape.rhs_is_steady && Skipping::suits(isa, [m, n, k], shape.lhs);
+        let may_skip = shape.lhs.contains(&1) && Skipping::suits(isa, tile, [m, n, k], shape.rhs_is_steady);
         Blocked { shape, isa, tile, grid, block_columns, block_depth, packs_left, packs_right, fetches_ahead, may_skip }
     }
 
@@ -99,14 +101,45 @@ impl Blocked {
         Ahead::new(self.operands(block, row)[0], sizes, self.shape.lhs, tiles)
     }
 
+    /// A block's right operand in the packed copy, if this run has one.
+    fn kept_right(&self, block: &Block) -> Option<Right> {
+        Some(self.packing()?.right(block.packed?, block.depth.start, block.columns.start / self.tile.columns))
+    }
+
     fn right_ahead(&self, block: &Block, tiles: usize) -> Option<Ahead> {
         let (depth, columns) = (block.depth.len(), block.columns.len());
-        let Some((packing, copy)) = self.packing().zip(block.packed) else {
-            return Ahead::new(self.operands(block, 0)[1], [depth, columns], self.shape.rhs, tiles);
+        match self.kept_right(block) {
+            Some(Right { data, step, panel, .. }) => {
+                Ahead::new(data, [columns.div_ceil(step), depth * step], [panel, 1], tiles)
+            }
+            None => Ahead::new(self.operands(block, 0)[1], [depth, columns], self.shape.rhs, tiles),
+        }
+    }
+
+    /// Computes the first columns of a block of any depth if its left operand is largely zeros, and returns how many.
+    unsafe fn skip_zeros(&self, block: &Block, finisher: &mut Finisher) -> usize {
+        let (Shape { n, lhs, rhs, .. }, Block { rows, columns, depth, .. }) = (&self.shape, block);
+        let ([left, right], first) = (self.operands(block, rows.start), block.first_out_row + rows.start);
+        let tail = block.tail.map(|tail| tail.starting_at(columns.start));
+        let skipping = Skipping {
+            isa: self.isa,
+            tile: self.tile,
+            rows: rows.len(),
+            columns: columns.len(),
+            left: Left::matrix(left, Rows::Strided(lhs[0]), depth.len(), lhs[1]),
+            right: self.kept_right(block).map_or(Factors::Strided(right, *rhs), Factors::Packed),
+            out: block.out.wrapping_add(first * n + columns.start),
+            out_rows: Rows::Strided(*n),
+            tail: tail.as_ref(),
         };
-        let Right { data, step, panel, .. } =
-            packing.right(copy, block.depth.start, block.columns.start / self.tile.columns);
-        Ahead::new(data, [columns.div_ceil(step), depth * step], [panel, 1], tiles)
+        // SAFETY: the rectangle is this part's, and no other block is running.
+        unsafe {
+            let done = skipping.run(block.scratch);
+            if done > 0 {
+                finisher.add_rectangle(first..first + rows.len(), columns.start..columns.start + done, *n);
+            }
+            done
+        }
     }
 
     unsafe fn run_block(&self, block: &Block, next: Option<&Block>, finisher: &mut Finisher) {
@@ -114,8 +147,8 @@ impl Blocked {
         let (depth, columns) = (block.depth.len(), block.columns.len());
         let from = self.operands(block, 0)[1];
         let mut right = Right::matrix(from, rhs[0], tile);
-        if let Some((packing, copy)) = self.packing().zip(block.packed) {
-            right = packing.right(copy, block.depth.start, block.columns.start / tile.columns);
+        if let Some(kept) = self.kept_right(block) {
+            right = kept;
         } else if self.packs_right || columns < self.isa.lanes() {
             right = Right::packed(block.scratch, depth, tile);
             let (to, width) = (block.scratch, tile.columns);
@@ -168,6 +201,7 @@ impl Blocked {
     }
 }
 
+#[derive(Clone)]
 struct Block<'a> {
     matrices: [*const f32; 2],
     packed: Option<*const f32>,
@@ -221,37 +255,40 @@ impl Plan for Blocked {
         // Each block waits until the next is known, so that it can fetch that one's operands.
         let mut waiting = None;
         for product in share(self.shape.products(), batch_parts, rest / column_parts / row_parts) {
-            let (matrices, mut columns) = (self.shape.matrices(call.operands, product), columns.clone());
-            if self.may_skip {
-                let skipping = Skipping {
-                    isa: self.isa,
-                    matrices,
-                    strides: [self.shape.lhs, self.shape.rhs],
-                    rows: rows.clone(),
-                    columns,
-                    depth: depth.clone(),
-                    out: (call.term(term), n, product * m),
-                    tail: call.tail.as_ref(),
-                };
-                // SAFETY: the rectangle is this part's, and no other block is running.
-                columns = unsafe { skipping.run(part.scratch, &mut part.finisher) };
+            let whole = Block {
+                matrices: self.shape.matrices(call.operands, product),
+                packed: call.packed,
+                tail: call.tail.as_ref(),
+                out: call.term(term),
+                scratch: part.scratch,
+                first_out_row: product * m,
+                rows: rows.clone(),
+                columns: columns.clone(),
+                depth: depth.clone(),
+                is_first: true,
+                is_last: true,
+            };
+            // Rows from the first that are too dense on are all done in the usual way.
+            let (mut dense, mut done) = (rows.start, 0);
+            for rows in chunks(rows.clone(), even_size(rows.len(), Skipping::MAX_ROWS)).filter(|_| self.may_skip) {
+                // SAFETY: the block lies inside this part.
+                match unsafe { self.skip_zeros(&Block { rows: rows.clone(), ..whole.clone() }, &mut part.finisher) } {
+                    0 => break,
+                    columns => (dense, done) = (rows.end, columns),
+                }
             }
-            for rows in chunks(rows.clone(), BAND) {
-                let column_blocks = chunks(columns.start..ragged, self.block_columns);
+            let bands = chunks(rows.start..dense, BAND).map(|rows| (rows, columns.start + done));
+            for (rows, first) in bands.chain(chunks(dense..rows.end, BAND).map(|rows| (rows, columns.start))) {
+                let column_blocks = chunks(first..ragged, self.block_columns);
                 for columns in column_blocks.chain(chunks(ragged..columns.end, self.block_columns)) {
                     for block_depth in chunks(depth.clone(), self.block_depth) {
                         let block = Block {
-                            matrices,
-                            packed: call.packed,
-                            tail: call.tail.as_ref(),
-                            out: call.term(term),
-                            scratch: part.scratch,
-                            first_out_row: product * m,
                             rows: rows.clone(),
                             columns: columns.clone(),
                             is_first: block_depth.start == depth.start,
                             is_last: block_depth.end == depth.end,
                             depth: block_depth,
+                            ..whole
                         };
                         if let Some(block) = waiting.replace(block) {
                             // SAFETY: the block lies inside this part.
@@ -271,10 +308,13 @@ fn choose_grid(shape: &Shape, tile: Tile, isa: Isa, threads: usize) -> [usize; 4
     /// Fetching a float into a core's cache costs as much as this many multiplications.
     const FETCH: usize = 8;
     let (products, panels) = (shape.products(), shape.n.div_ceil(tile.columns));
+    // Steady weights wait in each core's own cache, whereas rows come from the cores that made them.
+    let is_near = shape.rhs_is_steady && shape.n * shape.k < LARGE_WEIGHTS;
+    let [left_fetch, right_fetch] = if is_near { [4 * FETCH, FETCH / 4] } else { [FETCH; 2] };
     let cost = |grid: &[usize; 4]| {
         let (m, n, k) = (shape.m.div_ceil(grid[1]), panels.div_ceil(grid[2]) * tile.columns, shape.k.div_ceil(grid[3]));
         let summing = if grid[3] > 1 { 8 * FETCH * m * n } else { 0 };
-        products.div_ceil(grid[0]) * (m * n * k + FETCH * (m + n) * k + summing)
+        products.div_ceil(grid[0]) * (m * n * k + (left_fetch * m + right_fetch * n) * k + summing)
     };
     let threads = useful_threads(cost(&[1; 4]) / isa.lanes(), threads);
     let mut best = [1; 4];

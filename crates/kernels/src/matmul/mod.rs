@@ -2,7 +2,6 @@
 
 mod blocked;
 mod dots;
-mod skipping;
 
 use crate::plan::{Plan, checked};
 use crate::split::volume;

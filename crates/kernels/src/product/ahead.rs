@@ -30,8 +30,9 @@ impl Ahead {
         let (mut row, mut offset, mut rows) = self.position.get();
         let mut lines = self.lines_per_tile;
         while lines > 0 && rows > 0 {
-            prefetch(row.wrapping_add(offset));
-            (offset, lines) = (offset + MAX_LANES, lines - 1);
+            let run = lines.min((self.row_len - offset).div_ceil(MAX_LANES));
+            (0..run).for_each(|line| prefetch(row.wrapping_add(offset + line * MAX_LANES)));
+            (offset, lines) = (offset + run * MAX_LANES, lines - run);
             if offset >= self.row_len {
                 (row, offset, rows) = (row.wrapping_add(self.row_stride), 0, rows - 1);
             }

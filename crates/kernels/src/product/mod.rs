@@ -8,24 +8,37 @@
 
 mod ahead;
 mod dots;
+mod marked;
+mod skipping;
 mod tiles;
 
 pub use self::ahead::Ahead;
 use self::dots::Dots;
+pub use self::skipping::{Factors, Skipping};
 use self::tiles::Tiles;
 use crate::Isa;
 use crate::machine::{Machine, Routine};
+use crate::split::even_size;
 use crate::tail::BoundTail;
 
 /// More rows would not leave x86-64 a general register for each.
 const MAX_ROWS: usize = 8;
 const MAX_VECTORS: usize = 4;
+/// Across a single row, which needs as many sums to hide the latency of its FMAs.
+const LONE_VECTORS: usize = 8;
 
 /// The tallest tile of that width: beside it, a row of the right operand and a float of the left need registers, and
 /// the compiler spills unless one is left over.
 const fn tallest(vectors: usize, registers: usize) -> usize {
     let rows = registers.saturating_sub(vectors + 2) / vectors;
-    if rows < MAX_ROWS { rows } else { MAX_ROWS }
+    // A single row uses each vector of the right operand once, straight from memory.
+    if rows == 0 && registers > vectors {
+        1
+    } else if rows < MAX_ROWS {
+        rows
+    } else {
+        MAX_ROWS
+    }
 }
 
 /// The shape of a full tile.
@@ -45,6 +58,9 @@ impl Tile {
     /// another width wastes less.
     pub fn choose(isa: Isa, rows: usize, columns: usize) -> Tile {
         let needed = columns.div_ceil(isa.lanes());
+        if rows == 1 {
+            return Tile { rows, columns: even_size(needed, LONE_VECTORS) * isa.lanes() };
+        }
         let vectors = if rows <= tallest(MAX_VECTORS, isa.registers()) || isa.registers() > 16 {
             needed.div_ceil(needed.div_ceil(MAX_VECTORS))
         } else {
@@ -189,7 +205,7 @@ impl Product<'_> {
                         }
                     };
                 }
-                dispatch!(1: 1 2 3 4 5 6 7 8; 2: 1 2 3 4 5 6 7 8; 3: 1 2 3 4 5 6 7 8; 4: 1 2 3 4 5 6;);
+                dispatch!(1: 1 2 3 4 5 6 7 8; 2: 1 2 3 4 5 6 7 8; 3: 1 2 3 4 5 6 7 8; 4: 1 2 3 4 5 6; 5: 1; 6: 1; 7: 1; 8: 1;);
             }
         }
     }

@@ -63,8 +63,9 @@ impl<const ROWS: usize, const VECTORS: usize> Tiles<'_, ROWS, VECTORS> {
     fn fetch_for_tail(&self, rows: &[usize; ROWS], column: usize) {
         let Some(tail) = self.product.tail else { return };
         let out = self.product.out.wrapping_add(column).cast_const();
-        for start in [Some(out), tail.residual_at(out)].into_iter().flatten() {
-            rows.iter().for_each(|&row| crate::machine::prefetch(start.wrapping_add(row)));
+        rows.iter().for_each(|&row| prefetch(out.wrapping_add(row)));
+        if let Some(residual) = tail.residual_at(out) {
+            rows.iter().for_each(|&row| prefetch(residual.wrapping_add(row)));
         }
     }
 
@@ -96,7 +97,7 @@ impl<const ROWS: usize, const VECTORS: usize> Tiles<'_, ROWS, VECTORS> {
                 }
                 at = opaque(at.wrapping_add(left.step));
                 right = right.wrapping_add(right_step);
-                crate::machine::prefetch(next);
+                prefetch(next);
                 next = opaque(next.wrapping_byte_add(pace));
             }
         }
