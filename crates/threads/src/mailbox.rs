@@ -45,11 +45,9 @@ impl Mailbox {
         self.posted.notify();
     }
 
-    /// Takes the job back unless the thread has begun it.
-    pub fn withdraw(&self) {
-        if self.state.load(Relaxed) == POSTED {
-            _ = self.state.compare_exchange(POSTED, IDLE, Relaxed, Relaxed);
-        }
+    /// Takes the job back unless the thread has begun it, and says whether it did.
+    pub fn withdraw(&self) -> bool {
+        self.state.load(Relaxed) == POSTED && self.state.compare_exchange(POSTED, IDLE, Relaxed, Relaxed).is_ok()
     }
 
     /// Waits until the mailbox is idle, and returns the job's panic if there was one.

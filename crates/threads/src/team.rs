@@ -27,13 +27,6 @@ struct Worker {
     thread: JoinHandle<()>,
 }
 
-/// Whether a job must run on a thread that has not picked it up by the time the caller's own part is done.
-#[derive(PartialEq)]
-enum Attendance {
-    Required,
-    Optional,
-}
-
 impl Team {
     /// A team of `size` members, or of one if `size` is 0. Starts no thread.
     pub fn new(size: usize) -> Team {
@@ -74,11 +67,12 @@ impl Team {
             panic!("cannot start {members} compute threads: {error}");
         }
         let _flush = FlushDenormals::new();
-        self.hand_out(members, job, Attendance::Required);
+        self.hand_out(members, job, None);
     }
 
     /// Runs `job(task, member)` for each task below `tasks` on whichever member is free. Only members below `tasks`
-    /// take part, and fewer if threads cannot be started.
+    /// take part, and fewer if threads cannot be started. Each begins with the task of its own number unless it is late,
+    /// so that jobs which are cut alike find their data in the same core's cache.
     ///
     /// # Panics
     /// If a job panics, once none is running; the team stays usable.
@@ -89,27 +83,33 @@ impl Team {
         if members <= 1 {
             return (0..tasks).for_each(|task| job(task, 0));
         }
-        let next = AtomicUsize::new(0);
-        let take_tasks = |member| {
-            while let task = next.fetch_add(1, Ordering::Relaxed)
+        let next = &AtomicUsize::new(members);
+        let take_tasks = move |member| {
+            job(member, member);
+            while tasks > members
+                && let task = next.fetch_add(1, Ordering::Relaxed)
                 && task < tasks
             {
                 job(task, member);
             }
         };
-        self.hand_out(members, &take_tasks, Attendance::Optional);
+        self.hand_out(members, &take_tasks, Some(&|absent| job(absent, 0)));
     }
 
-    fn hand_out(&mut self, members: usize, job: Job, attendance: Attendance) {
+    /// With `stand_in`, the caller runs that for each member that has not begun when the caller's own job is done.
+    fn hand_out(&mut self, members: usize, job: Job, stand_in: Option<Job>) {
         let mailboxes = || self.workers[..members - 1].iter().map(|worker| &worker.mailbox);
         for mailbox in mailboxes() {
             // SAFETY: mailboxes are idle between calls, and nothing unwinds before all are collected below.
             unsafe { mailbox.post(&job) };
         }
-        let mut panics = Vec::from_iter(catch_unwind(AssertUnwindSafe(|| job(0))).err());
-        if attendance == Attendance::Optional {
-            mailboxes().for_each(|mailbox| mailbox.withdraw());
-        }
+        let own = || {
+            job(0);
+            if let Some(stand_in) = stand_in {
+                mailboxes().zip(1..).filter(|(mailbox, _)| mailbox.withdraw()).for_each(|(_, absent)| stand_in(absent));
+            }
+        };
+        let mut panics = Vec::from_iter(catch_unwind(AssertUnwindSafe(own)).err());
         panics.extend(mailboxes().filter_map(|mailbox| mailbox.collect()));
         if let Some(panic) = panics.into_iter().next() {
             resume_unwind(panic);
