@@ -13,7 +13,7 @@ use ringstep_tensor::Result;
 use ringstep_threads::Team;
 use smallvec::SmallVec;
 
-use crate::fused::Fused;
+use crate::fused::{Follows, Fused};
 use crate::general::{self, Chunked};
 use crate::processes::Transfer;
 use crate::repeat::Repeat;
@@ -58,7 +58,7 @@ pub(crate) struct Plan {
 impl Plan {
     pub fn new(locator: &Locator, settings: Settings, threads: usize) -> Result<Self> {
         let Schedule { steps, .. } = &locator.schedules[locator.replica];
-
+        let mut last_parts = 1;
         let task = |step: &Step| {
             Ok(match step {
                 Step::Fused(group) if !general::suits_machine(group) => {
@@ -68,12 +68,16 @@ impl Plan {
                 Step::Start(transfer) => Task::Stop(Stop::Start(transfer.number)),
                 Step::Wait(transfer) => Task::Stop(Stop::Wait(transfer.number)),
                 Step::Loop(repeat) => Task::Loop(Repeat::new(repeat, locator, settings, threads)?.into()),
-                Step::Fused(group) => Task::Fused(Fused::new(group, locator, None, settings.isa, threads)),
+                Step::Fused(group) => {
+                    Task::Fused(Fused::new(group, locator, Follows::Parts(last_parts), settings.isa, threads))
+                }
                 Step::Copy { from, to } => {
                     Task::Copy { element_size: to.dtype.size(), from: locator.view(from), to: locator.view(to) }
                 }
                 Step::Single(single) if single.epilogue.is_some() => {
-                    Task::Tuned(Tuned::new(single, locator, settings.isa, threads)?.into())
+                    let tuned = Tuned::new(single, locator, settings.isa, threads)?;
+                    last_parts = tuned.parts();
+                    Task::Tuned(tuned.into())
                 }
                 Step::Single(single) => {
                     let located = |(access, ty): &(_, Type)| (locator.view(access), ty.clone());

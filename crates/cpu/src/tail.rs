@@ -25,6 +25,8 @@ pub(crate) fn split<'g>(
     (tail.scale, tail.shift) = (chain.by_column(BinaryOp::Mul), chain.by_column(BinaryOp::Add));
     tail.residual =
         chain.with(BinaryOp::Add, |chain, other| chain.load(other).filter(|access| access.layout.is_contiguous()));
+    // A recurrent layer adds its bias last.
+    tail.shift = tail.shift.or_else(|| chain.by_column(BinaryOp::Add));
     (tail.floor, tail.ceiling) = chain.limits();
     if chain.taken.is_empty() {
         return None;

@@ -10,7 +10,7 @@ use ringstep_tensor::{DType, Result, Shape, bail};
 use ringstep_threads::Team;
 use smallvec::SmallVec;
 
-use crate::fused::{self, Fused};
+use crate::fused::{self, Follows, Fused};
 use crate::kept::Weight;
 use crate::tail;
 use crate::view::{Bases, Locator, Pointer, View};
@@ -75,8 +75,12 @@ impl Tuned {
             result: locator.view(result),
             weight,
             tail: tail.map(|tail| tail.map(|access| locator.view(access))),
-            epilogue: group.map(|group| Fused::new(group, locator, Some(result), isa, threads)),
+            epilogue: group.map(|group| Fused::new(group, locator, Follows::Tiles(result), isa, threads)),
         })
+    }
+
+    pub fn parts(&self) -> usize {
+        self.kernel.parts()
     }
 
     pub fn scratch_len(&self) -> usize {

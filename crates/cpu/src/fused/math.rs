@@ -63,13 +63,29 @@ fn clamp<U: Unit>(x: Lanes<U>, low: f32, high: f32) -> Lanes<U> {
     x.with(high).smaller(x.with(low).larger(x))
 }
 
-/// `n + 127` and `p` such that `exp(x) = 2^n (1 + p)`. The first is right in its low bits only.
+/// `n + 127` and `r` such that `exp(x) = 2^n exp(r)`. The first is right in its low bits only.
 #[inline(always)]
-fn exp_parts<U: Unit>(x: Lanes<U>) -> (Lanes<U>, Lanes<U>) {
+fn reduced<U: Unit>(x: Lanes<U>) -> (Lanes<U>, Lanes<U>) {
     let shifted = x.mul_add(LOG2_E, ROUNDER + 127.0);
     let n = shifted - (ROUNDER + 127.0);
-    let r = n.mul_add(-LN_2[1], n.mul_add(-LN_2[0], x));
-    (shifted, (r * r).mul_add(polynomial(r, EXPM1), r))
+    (shifted, n.mul_add(-LN_2[1], n.mul_add(-LN_2[0], x)))
+}
+
+/// `n + 127` and `p` such that `exp(x) = 2^n (1 + p)`.
+#[inline(always)]
+fn exp_parts<U: Unit>(x: Lanes<U>) -> (Lanes<U>, Lanes<U>) {
+    let (biased, r) = reduced(x);
+    (biased, (r * r).mul_add(polynomial(r, EXPM1), r))
+}
+
+/// `[2^n, even, odd]` such that `exp(x) = 2^n (even + odd) / (even - odd)`: Padé's approximant, which is quicker than
+/// a polynomial for a function that divides anyway.
+#[inline(always)]
+fn exp_ratio<U: Unit>(x: Lanes<U>) -> [Lanes<U>; 3] {
+    let (biased, r) = reduced(x);
+    let square = r * r;
+    let odd = r * square.mul_add(1.0 / 12.0, 5.0);
+    [power_of_two(biased), square + 10.0, odd]
 }
 
 /// `2^n` given `n + 127`, or 0 for `n = -127`.
@@ -97,16 +113,16 @@ pub(crate) fn expm1<U: Unit>(x: Lanes<U>) -> Lanes<U> {
 
 #[inline(always)]
 pub(crate) fn sigmoid<U: Unit>(x: Lanes<U>) -> Lanes<U> {
-    let (biased, p) = exp_parts(clamp(-x, -87.0, 89.0));
-    x.with(1.0) / (p + 1.0).mul_add(power_of_two(biased), 1.0)
+    let [scale, even, odd] = exp_ratio(clamp(x, -88.0, 20.0));
+    let (below, above) = (even - odd, (even + odd) * scale);
+    above / (above + below)
 }
 
 #[inline(always)]
 pub(crate) fn tanh<U: Unit>(x: Lanes<U>) -> Lanes<U> {
-    let (biased, p) = exp_parts(clamp(x + x, -20.0, 20.0));
-    let scale = power_of_two(biased);
-    let grown = p.mul_add(scale, scale - 1.0);
-    grown / (grown + 2.0)
+    let [scale, even, odd] = exp_ratio(clamp(x + x, -20.0, 20.0));
+    let grown = (even + odd).mul_add(scale - 1.0, odd + odd);
+    grown / (even - odd).mul_add(2.0, grown)
 }
 
 #[inline(always)]

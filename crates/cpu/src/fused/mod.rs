@@ -34,6 +34,17 @@ const CHUNK: usize = 1024;
 const LONG_CHUNK: usize = 16 * CHUNK;
 /// Operations times positions that make it worth waking another thread.
 const WORK_PER_THREAD: usize = 1 << 17;
+/// Positions that take longer to move to another core and back than a thread takes to join in.
+const LEFT_IN_PLACE: usize = 4096;
+
+/// What comes before a group.
+#[derive(Clone, Copy)]
+pub(crate) enum Follows<'a> {
+    /// Each finished piece of this result: the group is a product's epilogue.
+    Tiles(&'a Access),
+    /// A product that so many threads shared, each of which has its part of the result in its own cache.
+    Parts(usize),
+}
 
 /// Where the code finds a stream.
 #[derive(Clone, Copy)]
@@ -90,15 +101,20 @@ pub(crate) struct Fused {
 }
 
 impl Fused {
-    /// With the `product` that it follows, the group is compiled as that product's epilogue.
-    pub fn new(group: &Group, locator: &Locator, product: Option<&Access>, isa: Isa, threads: usize) -> Self {
-        let (engine, mut streams) = Engine::choose(group, locator, product.map(|result| result.buffer), isa);
+    pub fn new(group: &Group, locator: &Locator, follows: Follows, isa: Isa, threads: usize) -> Self {
+        let product = if let Follows::Tiles(result) = follows { Some(result.buffer) } else { None };
+        let (engine, mut streams) = Engine::choose(group, locator, product, isa);
         let (count, all) = (group.count, &mut streams.all);
         let folded = all.iter().filter(|stream| matches!(stream.kind, Kind::Folded { .. }));
         let reduced: usize = folded.map(|stream| stream.result_len()).sum();
         let cost: usize = (0..group.ops.len()).map(|op| code::codes_of(group, op).map_or(1, |all| all[0].cost())).sum();
-        let worthwhile = (count * cost / WORK_PER_THREAD).min(count / (2 * reduced).max(CHUNK));
-        let parts = if product.is_some() { threads } else { worthwhile.clamp(1, threads) };
+        let worthwhile = (count * cost / WORK_PER_THREAD).clamp(1, threads);
+        let parts = match follows {
+            Follows::Tiles(_) => threads,
+            Follows::Parts(parts) => {
+                worthwhile.max(parts.min(count / LEFT_IN_PLACE)).min(count / (2 * reduced).max(CHUNK)).max(1)
+            }
+        };
 
         let (mut shared_len, mut part_len, [cursors, frame_len]) = (0, 0, engine.needs());
         reserve(&mut part_len, (all.len() + cursors) * size_of::<Cursor>() / size_of::<f32>());
