@@ -22,7 +22,7 @@ mod tfrecord;
 
 pub use block::{Block, Content};
 pub use memory::free_memory;
-pub use output::{OutputFormat, Writer, write, write_to};
+pub use output::{OutputFormat, Writer, write};
 pub use parallel::for_each;
 pub use places::Places;
 pub use rows::Rows;
@@ -36,6 +36,10 @@ pub type Arrays = Vec<(String, ringstep_tensor::Tensor)>;
 /// A file's extension in lower case; empty if it has none.
 fn extension(path: &std::path::Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+fn damaged(cause: impl std::fmt::Display) -> ringstep_tensor::Error {
+    ringstep_tensor::error!(DataLoss, "it is truncated or corrupt ({cause})")
 }
 
 /// What every message about a missing value ends in.

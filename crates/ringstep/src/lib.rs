@@ -34,7 +34,7 @@ mod profile;
 mod train;
 
 pub use ringstep_cluster::{Cluster, Secret, Worker, WorkerOptions};
-pub use ringstep_data::{OutputFormat, Writer, write as write_arrays, write_to as write_arrays_to};
+pub use ringstep_data::{OutputFormat, Writer, write as write_arrays};
 pub use ringstep_format::{Access, proto};
 pub use ringstep_ops::replicate::{Replicated, Replication};
 pub use ringstep_ops::{Attr, Attrs, FunctionRef, GraphBuilder, describe_unsupported};
@@ -61,10 +61,6 @@ pub use self::train::{
     Observer, Optimizer, Schedule, StepReport, TrainOptions, Trainer, TrainingPlan,
 };
 
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/rust.md")]
-struct Manual;
-
 /// Names for a message, such as `` `a`, `b` and 3 more ``.
 fn listed<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
     const MOST: usize = 12;
@@ -78,6 +74,10 @@ fn listed<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
 }
 
 /// The manual's examples, run as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct RustManual;
+
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/eager.md")]
 struct EagerManual;

@@ -6,6 +6,7 @@ use ringstep_tensor::{ByteString, Context, DType, Result, Shape, Tensor, bail, d
 
 use super::Array;
 use super::header::{Header, Item};
+use crate::damaged;
 use crate::file::{Extent, Stream, scratch_file, scratch_place};
 
 /// Read in pieces of this size, so that the archive's checksum finds its bytes in the second-level cache.
@@ -95,10 +96,6 @@ fn read_elements(file: impl Read, header: &Header, shape: &Shape) -> Result<Tens
 struct Source<R> {
     file: R,
     swapped_word: Option<usize>,
-}
-
-fn damaged(cause: std::io::Error) -> ringstep_tensor::Error {
-    error!(DataLoss, "it is truncated or corrupt ({cause})")
 }
 
 impl<R: Read> Source<R> {

@@ -157,12 +157,6 @@ pub fn write(path: &Path, arrays: &[(String, Tensor)]) -> Result<()> {
     writer.push(arrays).and_then(|()| writer.finish())
 }
 
-/// Writes to a stream, such as standard output. Arrays that the format cannot hold are refused before the first byte.
-pub fn write_to(out: &mut dyn Write, format: OutputFormat, arrays: &[(String, Tensor)]) -> Result<()> {
-    let mut writer = Writer::to_stream(out, format);
-    writer.push(arrays).and_then(|()| writer.finish())
-}
-
 fn check(arrays: &[(String, Tensor)], format: OutputFormat) -> Result<()> {
     let mut names = HashSet::new();
     for (name, tensor) in arrays {

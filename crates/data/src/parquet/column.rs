@@ -8,8 +8,8 @@ use parquet::schema::types::ColumnDescPtr;
 use ringstep_tensor::{Context, MAX_RANK, Result, Shape, Tensor, bail, ensure};
 
 use super::values::{Levels, dtype_of, read_values};
-use super::{File, damaged, guarded};
-use crate::{FILL_IN, Field};
+use super::{File, guarded};
+use crate::{FILL_IN, Field, damaged};
 
 pub struct Column {
     about: ColumnDescPtr,

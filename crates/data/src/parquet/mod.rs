@@ -11,13 +11,13 @@ use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, FileReader, Length, SerializedFileReader};
 use parquet::schema::types::Type;
 use ringstep_format::proto::Bytes;
-use ringstep_tensor::{Context, DType, Error, Result, Shape, Tensor, error};
+use ringstep_tensor::{Context, DType, Result, Shape, Tensor, error};
 
 use self::column::Column;
 use crate::block::{Pieces, pieces, ready};
 use crate::file::Extent;
 use crate::source::Reader;
-use crate::{Block, Field, Pace, for_each};
+use crate::{Block, Field, Pace, damaged, for_each};
 
 /// Each column costs something for each block, so these blocks are larger than those of row-wise formats.
 const BLOCK_FACTOR: usize = 4;
@@ -43,10 +43,6 @@ impl ChunkReader for Extent {
         self.fill_at(&mut bytes, start)?;
         Ok(bytes.into())
     }
-}
-
-fn damaged(cause: impl std::fmt::Display) -> Error {
-    error!(DataLoss, "it is truncated or corrupt ({cause})")
 }
 
 /// Calls the library, which answers some damaged files with a panic.

@@ -4,9 +4,10 @@ use parquet::basic::{ConvertedType, LogicalType, Type};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
 use parquet::data_type::DataType;
 use parquet::schema::types::ColumnDescriptor;
-use ringstep_tensor::{Bool, DType, Result, Tensor, bail};
+use ringstep_tensor::{Bool, DType, Element, Result, Tensor, bail};
 
-use super::{damaged, guarded};
+use super::guarded;
+use crate::damaged;
 
 /// For each value, how much of its path is there, and at what depth it continues a list.
 #[derive(Default)]
@@ -38,11 +39,22 @@ fn refuse_time() -> Result<DType> {
 }
 
 fn read<T: DataType>(reader: &mut ColumnReaderImpl<T>, rows: usize, levels: &mut Levels) -> Result<Vec<T::T>> {
-    let (Levels { definition, repetition }, mut values) = (levels, Vec::new());
+    let (Levels { definition, repetition }, mut values) = (levels, Vec::with_capacity(rows));
     definition.clear();
     repetition.clear();
     let (found, ..) = guarded(|| reader.read_records(rows, Some(definition), Some(repetition), &mut values))?;
     if found < rows { Err(damaged("a column ends early")) } else { Ok(values) }
+}
+
+/// A vector over the values' own memory.
+fn vector<T: Element>(values: Vec<T>) -> Result<Tensor> {
+    struct Owner<T>(Box<[T]>);
+    impl<T: Element> AsRef<[u8]> for Owner<T> {
+        fn as_ref(&self) -> &[u8] {
+            bytemuck::cast_slice(&self.0)
+        }
+    }
+    Tensor::from_owner(T::DTYPE, [values.len()], Owner(values.into()))
 }
 
 /// The values that are there in the next rows, as a vector that only needs a cast to the column's dtype.
@@ -54,12 +66,12 @@ pub fn read_values(
 ) -> Result<Tensor> {
     let values = match reader {
         ColumnReader::BoolColumnReader(reader) => {
-            Tensor::vector(&Vec::from_iter(read(reader, rows, levels)?.into_iter().map(Bool::from)))
+            vector(read(reader, rows, levels)?.into_iter().map(Bool::from).collect())?
         }
-        ColumnReader::Int32ColumnReader(reader) => Tensor::vector(&read(reader, rows, levels)?),
-        ColumnReader::Int64ColumnReader(reader) => Tensor::vector(&read(reader, rows, levels)?),
-        ColumnReader::FloatColumnReader(reader) => Tensor::vector(&read(reader, rows, levels)?),
-        ColumnReader::DoubleColumnReader(reader) => Tensor::vector(&read(reader, rows, levels)?),
+        ColumnReader::Int32ColumnReader(reader) => vector(read(reader, rows, levels)?)?,
+        ColumnReader::Int64ColumnReader(reader) => vector(read(reader, rows, levels)?)?,
+        ColumnReader::FloatColumnReader(reader) => vector(read(reader, rows, levels)?)?,
+        ColumnReader::DoubleColumnReader(reader) => vector(read(reader, rows, levels)?)?,
         ColumnReader::Int96ColumnReader(reader) => Tensor::zeros(DType::I64, [read(reader, rows, levels)?.len()])?,
         ColumnReader::ByteArrayColumnReader(reader) => {
             from_bytes(read(reader, rows, levels)?.iter().map(|value| value.data()), column)?
@@ -72,7 +84,7 @@ pub fn read_values(
         return Ok(values);
     }
     let unit = 10f64.powi(column.type_scale());
-    Ok(Tensor::vector(&Vec::from_iter(values.to_vec::<f64>()?.into_iter().map(|units| units / unit))))
+    vector(values.to_vec::<f64>()?.into_iter().map(|units| units / unit).collect())
 }
 
 fn from_bytes<'a>(values: impl ExactSizeIterator<Item = &'a [u8]>, column: &ColumnDescriptor) -> Result<Tensor> {
@@ -85,7 +97,7 @@ fn from_bytes<'a>(values: impl ExactSizeIterator<Item = &'a [u8]>, column: &Colu
                 let sign = bytes.first().map_or(0.0, |&first| -f64::from(first >> 7));
                 bytes.iter().fold(sign, |value, &byte| value * 256.0 + f64::from(byte))
             };
-            Ok(Tensor::vector(&Vec::from_iter(values.map(units))))
+            vector(values.map(units).collect())
         }
         _ => Tensor::from_strings([count], values.map(Into::into).collect()),
     }

@@ -5,10 +5,10 @@ use std::io::{Cursor, Read, Write};
 use std::path::{Path, PathBuf};
 
 use rand::{Rng, SeedableRng};
-use ringstep_data::{OutputFormat, write_to};
+use ringstep_data::OutputFormat;
 use ringstep_tensor::{DType, Tensor};
 
-use crate::{assert_says, read, read_bytes, strings};
+use crate::{assert_says, read, read_bytes, strings, write_to};
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)

@@ -10,7 +10,7 @@ mod tables;
 use std::fs;
 use std::path::Path;
 
-use ringstep_data::{Arrays, Block, Pace, Places, Source, Spool};
+use ringstep_data::{Arrays, Block, OutputFormat, Pace, Places, Source, Spool, Writer};
 use ringstep_tensor::{Result, Tensor};
 
 const WHOLE: Pace = Pace { block_bytes: 1 << 20, whole_bytes: usize::MAX, threads: 1 };
@@ -56,6 +56,11 @@ fn read(path: &Path) -> Result<Arrays> {
 
 fn read_bytes(name: &str, bytes: impl AsRef<[u8]>) -> Result<Arrays> {
     arrays_of(&open_bytes(name, bytes)?)
+}
+
+fn write_to(out: &mut Vec<u8>, format: OutputFormat, arrays: &[(String, Tensor)]) -> Result<()> {
+    let mut writer = Writer::to_stream(out, format);
+    writer.push(arrays).and_then(|()| writer.finish())
 }
 
 fn strings(items: &[&str]) -> Tensor {

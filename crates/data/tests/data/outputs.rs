@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use ringstep_data::{OutputFormat, Writer, write, write_to};
+use ringstep_data::{OutputFormat, Writer, write};
 use ringstep_tensor::{Bool, Complex32, DType, Result, Tensor};
 
-use crate::{assert_says, read, strings};
+use crate::{assert_says, read, strings, write_to};
 
 fn text(format: OutputFormat, arrays: &[(&str, Tensor)]) -> Result<String> {
     let (mut out, arrays) = (Vec::new(), Vec::from_iter(arrays.iter().map(|(name, t)| (name.to_string(), t.clone()))));

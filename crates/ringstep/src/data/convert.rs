@@ -14,9 +14,13 @@ pub struct Offender {
 
 /// The first element of a numeric tensor whose real part `is_bad`.
 pub fn first_where(tensor: &Tensor, is_bad: impl Fn(f64) -> bool) -> Option<Offender> {
+    /// A stretch is checked without stopping early, which lets the compiler use vector instructions.
+    const STRETCH: usize = 256;
     dispatch!(plain tensor.dtype(), T => {
-        let values = tensor.values::<T>().ok()?;
-        let at = values.iter().position(|value| is_bad(value.to_f64()))?;
+        let (values, is_bad) = (tensor.values::<T>().ok()?, |value: &T| is_bad(value.to_f64()));
+        let has_bad = |stretch: &[T]| stretch.iter().fold(false, |found, value| found | is_bad(value));
+        let start = values.chunks(STRETCH).position(has_bad)? * STRETCH;
+        let at = start + values[start..].iter().position(is_bad)?;
         Some(Offender { row: at / tensor.shape().iter().skip(1).product::<usize>(), value: values[at].to_string() })
     }, else None)
 }
@@ -70,17 +74,26 @@ pub fn side_by_side(columns: &[Tensor], dtype: DType) -> Result<Tensor> {
     const ROWS_AT_ONCE: usize = 32;
     fn weave<T: Clone>(columns: &[(&[T], usize)], target: &mut [T], total: usize) {
         for (stretch, rows) in target.chunks_mut((ROWS_AT_ONCE * total).max(1)).enumerate() {
-            let mut start = 0;
-            for &(values, width) in columns {
-                let (values, rows) = (&values[stretch * ROWS_AT_ONCE * width..], rows.chunks_exact_mut(total));
-                match width {
+            let (first, mut start, mut rest) = (stretch * ROWS_AT_ONCE, 0, columns);
+            while let [(values, width), later @ ..] = rest {
+                let rows = rows.chunks_exact_mut(total);
+                // Most columns have one value a row, and four of those take one write.
+                if let [(a, 1), (b, 1), (c, 1), (d, 1), later @ ..] = rest {
+                    let four = [a, b, c, d].map(|values| &values[first..][..rows.len()]);
+                    for (at, row) in rows.enumerate() {
+                        row[start..][..4].clone_from_slice(&four.map(|values| values[at].clone()));
+                    }
+                    (start, rest) = (start + 4, later);
+                    continue;
+                }
+                match *width {
                     0 => {}
-                    1 => rows.zip(values).for_each(|(row, value)| row[start].clone_from(value)),
-                    _ => rows
-                        .zip(values.chunks(width))
+                    1 => rows.zip(&values[first..]).for_each(|(row, value)| row[start].clone_from(value)),
+                    width => rows
+                        .zip(values[first * width..].chunks(width))
                         .for_each(|(row, own)| row[start..][..width].clone_from_slice(own)),
                 }
-                start += width;
+                (start, rest) = (start + width, later);
             }
         }
     }
@@ -118,5 +131,42 @@ pub fn to_shape(array: &Tensor, input: &TensorInfo, batched: bool) -> Result<Ten
         [_, ..] if adds_axis && admits(&longer) => array.reshape(longer),
         [shorter @ .., 1] if !shorter.is_empty() && admits(shorter) => array.reshape(shorter),
         _ => bail!(InvalidArgument, "it has the shape {shape}, and the input takes {}", input.shape),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{Rng, SeedableRng};
+    use rand_chacha::ChaCha8Rng;
+
+    use super::*;
+
+    #[test]
+    fn columns_of_any_widths_go_side_by_side() {
+        let mut random = ChaCha8Rng::seed_from_u64(0);
+        for _ in 0..100 {
+            let (rows, count, mut total) = (random.random_range(0..100), random.random_range(1..12), 0);
+            // Each element tells its row and its place in the joined row.
+            let numbered = |places: std::ops::Range<i32>| {
+                let values = (0..rows as i32).flat_map(|row| places.clone().map(move |place| row * 100 + place));
+                Tensor::new([rows, places.len()], &Vec::from_iter(values)).unwrap()
+            };
+            let columns = Vec::from_iter((0..count).map(|_| {
+                let start = total;
+                total += [0, 1, 1, 1, 1, 1, 1, 3][random.random_range(0..8)];
+                numbered(start..total)
+            }));
+            assert_eq!(side_by_side(&columns, DType::I32).unwrap(), numbered(0..total));
+        }
+    }
+
+    #[test]
+    fn the_first_bad_element_is_found_wherever_it_is() {
+        for at in [0, 255, 256, 700, 998] {
+            let mut values = [0f32; 1000];
+            (values[at], values[999]) = (f32::INFINITY, f32::NAN);
+            let found = first_non_finite(&Tensor::new([500, 2], &values).unwrap()).unwrap();
+            assert_eq!((found.row, &found.value[..]), (at / 2, "inf"));
+        }
     }
 }
