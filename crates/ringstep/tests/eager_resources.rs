@@ -1,5 +1,4 @@
 //! What eager execution costs the process. It reads process-wide figures, so it has a test binary to itself.
-#![cfg(target_os = "linux")]
 
 use std::alloc::System;
 use std::fs;

@@ -5,7 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use ringstep_data::{Rows, for_each};
-use ringstep_tensor::{Context, DType, Result, Shape, Tensor, ensure};
+use ringstep_format::files;
+use ringstep_tensor::{Context, DType, Result, Shape, Tensor};
 
 use super::Means;
 use super::images::Decoder;
@@ -31,14 +32,13 @@ pub struct Column {
     shape: Shape,
 }
 
-pub(super) fn path_in(bytes: &[u8]) -> &Path {
+fn path_in(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 
-pub(super) fn read_file(path: &[u8]) -> Result<Vec<u8>> {
-    // A pipe or device could block, or never end.
-    ensure!(path_in(path).metadata()?.is_file(), "it is not a regular file");
-    Ok(std::fs::read(path_in(path))?)
+/// Passes the bytes of the file at `path` to `decode`. Any error names the file.
+pub(super) fn decode_file<T>(path: &[u8], decode: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+    decode(&files::read(path_in(path))?).context(|| path_in(path).display())
 }
 
 impl From<Tensor> for Column {
@@ -137,18 +137,16 @@ impl Column {
                 hot.cast(self.dtype)
             }
             Finish::Files => {
-                let mut files = vec![Default::default(); kept.count()];
-                for_each(files.iter_mut().zip(kept.strings()?), threads, |(file, path)| {
-                    read_file(path).map(|bytes| *file = bytes.into()).context(|| path_in(path).display())
+                let mut contents = vec![Default::default(); kept.count()];
+                for_each(contents.iter_mut().zip(kept.strings()?), threads, |(content, path)| {
+                    files::read(path_in(path)).map(|bytes| *content = bytes.into())
                 })?;
-                Tensor::from_strings(shape, files)
+                Tensor::from_strings(shape, contents)
             }
             Finish::Images(decoder, are_paths) => Tensor::filled_by(self.dtype, shape, |pixels| {
                 let targets = pixels.chunks_mut(decoder.shape().count() * self.dtype.size());
                 for_each(targets.zip(kept.strings()?).enumerate(), threads, |(at, (target, image))| match are_paths {
-                    true => read_file(image)
-                        .and_then(|file| decoder.decode(&file, target))
-                        .context(|| path_in(image).display()),
+                    true => decode_file(image, |file| decoder.decode(file, target)),
                     false => decoder.decode(image, target).context(|| place(at)),
                 })
             }),

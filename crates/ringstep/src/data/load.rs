@@ -1,12 +1,14 @@
 //! Reading a dataset through: all of it for training and evaluation, or a stretch at a time for results.
 
+use std::ops::Range;
+
 use ringstep_data::{Block, Format, Pace, Places, Rows, Spool, free_memory, held_bytes};
 use ringstep_runtime::Context as Runtime;
 use ringstep_tensor::{Context, DType, Result, Tensor, bail, ensure};
 
 use super::binding::{Binding, Form, Input};
 use super::classes::Roll;
-use super::column::{Column, Finish, path_in, read_file};
+use super::column::{Column, Finish, decode_file};
 use super::convert::to_shape;
 use super::images::Decoder;
 use super::{Dataset, LabelSpec};
@@ -57,14 +59,18 @@ impl Loaded {
     pub fn place(&self, row: usize) -> String {
         self.places.name(self.first + row)
     }
+
+    /// The same for some rows.
+    pub fn span(&self, rows: Range<usize>) -> String {
+        format!("{} to {}", self.place(rows.start), self.place(rows.end - 1))
+    }
 }
 
 impl Binding<'_> {
     /// Whether an input's rows are smaller as they are stored, and of one dtype throughout.
     fn is_narrow(&self, input: &Input) -> bool {
-        let source = &self.data.source;
-        let is_uniform = matches!(source.format(), Format::Arrays | Format::Numpy) && source.shards() <= 1;
-        is_uniform && source.fields()[self.wanted[input.fields[0]]].dtype.size() < input.info.dtype.size()
+        let stored = || self.data.source.fields()[self.wanted[input.fields[0]]].dtype;
+        self.is_one_block() && stored().size() < input.info.dtype.size()
     }
 
     fn column(&self, input: &Input, kept: Rows) -> Result<Column> {
@@ -78,9 +84,7 @@ impl Binding<'_> {
                     let first = kept.read(0..1)?;
                     let image = &first.strings()?[0];
                     match are_paths {
-                        true => read_file(image)
-                            .and_then(|file| ringstep_images::decode(&file, 0))
-                            .context(|| path_in(image).display()),
+                        true => decode_file(image, |file| ringstep_images::decode(file, 0)),
                         false => ringstep_images::decode(image, 0).context(|| "the first image"),
                     }
                 };

@@ -67,8 +67,7 @@ impl Signature {
             };
             let blanks = loaded.columns.iter().map(Column::blank).collect::<Result<Vec<_>>>()?;
             Infeed::once(loaded, batching, function, &mut [&blanks, model.handles()].concat(), |arguments, rows| {
-                let place = || format!("{} to {}", loaded.place(rows.start), loaded.place(rows.end - 1));
-                let outputs = self.name_outputs(function.call(arguments).context(place)?)?;
+                let outputs = self.name_outputs(function.call(arguments).context(|| loaded.span(rows.clone()))?)?;
                 if let Some((name, output)) =
                     outputs.iter().find(|(_, output)| output.shape().first() != Some(&rows.len()))
                 {

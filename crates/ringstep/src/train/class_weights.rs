@@ -4,6 +4,7 @@ use ringstep_ir::Expr;
 use ringstep_tensor::{DType, Result, Tensor, ensure, error};
 
 use super::Loss;
+use super::options::check_amount;
 use super::scores::arg_max;
 use crate::listed;
 
@@ -12,11 +13,9 @@ const MAX_CLASSES: usize = 1 << 24;
 
 pub fn check(weights: &[(String, f64)], loss: Loss) -> Result<()> {
     ensure!(weights.is_empty() || loss.classifies(), "class weights need a loss over classes, which {loss} is not");
-    for (class, weight) in weights {
-        let is_usable = (0.0..f64::INFINITY).contains(weight);
-        ensure!(is_usable, "the weight of the class `{class}` must be finite and not negative, but is {weight}");
-    }
-    Ok(())
+    weights
+        .iter()
+        .try_for_each(|(class, weight)| check_amount(format_args!("the weight of the class `{class}`"), *weight))
 }
 
 /// The weight of each class up to the last that has one. `width` is the number of scores, if that is known.

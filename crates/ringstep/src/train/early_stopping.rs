@@ -6,6 +6,7 @@ use std::str::FromStr;
 use ringstep_tensor::{Error, Result, Tensor, ensure, error};
 
 use super::EpochReport;
+use super::options::check_amount;
 use crate::listed;
 
 /// A number of each epoch's report. It parses from Keras's name for it.
@@ -91,9 +92,7 @@ impl EarlyStopping {
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        let delta = self.min_delta;
-        ensure!((0.0..f64::INFINITY).contains(&delta), "min_delta must be finite and not negative, but is {delta}");
-        Ok(())
+        check_amount("min_delta", self.min_delta)
     }
 
     /// What to monitor, given whether the training and any validation have an accuracy.

@@ -70,7 +70,7 @@ impl Evaluator {
         let (mut totals, mut outputs) = (Totals::default(), Vec::new());
         let function = &self.step.function;
         Infeed::once(&examples.loaded, examples.batching, function, &mut arguments, |arguments, rows| {
-            let place = || format!("{}, {}", examples.data.title(), examples.place(rows.clone()));
+            let place = || format!("{}, {}", examples.data.title(), examples.loaded.span(rows.clone()));
             function.call_into(arguments, &mut outputs).context(place)?;
             let loss = totals.add(&outputs, rows.len())?;
             if !loss.is_finite() {

@@ -44,11 +44,6 @@ impl<'a> Examples<'a> {
         self.blanks.clone()
     }
 
-    /// Where some rows are, as their author would look for them.
-    pub fn place(&self, rows: std::ops::Range<usize>) -> String {
-        format!("{} to {}", self.loaded.place(rows.start), self.loaded.place(rows.end - 1))
-    }
-
     /// Where the data holds a NaN or an infinity, if it does.
     pub fn non_finite_place(&self, step: &Step) -> Option<String> {
         step.entry.inputs.iter().zip(&self.loaded.columns).find_map(|(input, column)| {

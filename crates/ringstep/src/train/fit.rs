@@ -274,7 +274,7 @@ impl<'a> Fit<'a> {
             return error!(Aborted, "{place}: {error}; {}", self.divergence_advice());
         }
         let rows = batching.batches(batching.rows).nth(batch).filter(|_| !self.trainer.options.shuffle);
-        error.context(place + &rows.map(|rows| format!(" ({})", self.examples.place(rows))).unwrap_or_default())
+        error.context(place + &rows.map(|rows| format!(" ({})", self.examples.loaded.span(rows))).unwrap_or_default())
     }
 
     fn divergence_advice(&self) -> String {

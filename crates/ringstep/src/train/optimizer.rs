@@ -7,6 +7,7 @@ use ringstep_tensor::{Error, Result, bail, ensure};
 use serde::Serialize;
 
 use super::gradient::{Clipping, Gradient};
+use super::options::check_amount;
 
 const BETA_1: f64 = 0.9;
 const BETA_2: f64 = 0.999;
@@ -92,12 +93,8 @@ impl Optimizer {
 
     /// Refuses settings that make no sense. Training does this first.
     pub fn check(&self) -> Result<()> {
-        for (name, value) in [("learning rate", self.learning_rate), ("weight decay", self.weight_decay)] {
-            ensure!(
-                (0.0..f64::INFINITY).contains(&value),
-                "the {name} must be finite and not negative, but is {value}"
-            );
-        }
+        check_amount("the learning rate", self.learning_rate)?;
+        check_amount("the weight decay", self.weight_decay)?;
         ensure!((0.0..=1.0).contains(&self.momentum), "the momentum must be from 0 to 1, but is {}", self.momentum);
         ensure!(self.momentum == 0.0 || self.rule != Rule::Adam, "only sgd and rmsprop take a momentum");
         self.clipping.map_or(Ok(()), Clipping::check)

@@ -1,5 +1,6 @@
 //! What to train or evaluate, and how.
 
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -130,6 +131,12 @@ impl TrainOptions {
         );
         Ok(())
     }
+}
+
+/// Refuses a setting that is negative or not finite.
+pub(super) fn check_amount(name: impl Display, value: f64) -> Result<()> {
+    ensure!((0.0..f64::INFINITY).contains(&value), "{name} must be finite and not negative, but is {value}");
+    Ok(())
 }
 
 /// How a model is evaluated.

@@ -6,6 +6,8 @@ use std::num::NonZeroU64;
 use ringstep_tensor::{Result, ensure, error};
 use serde::{Deserialize, Serialize};
 
+use super::options::check_amount;
+
 /// How the learning rate changes after the warm-up, with Keras 3's formulas and arguments. Steps count from 0.
 ///
 /// ```
@@ -116,11 +118,7 @@ impl Schedule {
                 values.iter().map(|&value| ("values", value)).collect()
             }
         };
-        for (name, value) in numbers {
-            let is_usable = (0.0..f64::INFINITY).contains(&value);
-            ensure!(is_usable, "the schedule's {name} must be finite and not negative, but is {value}");
-        }
-        Ok(())
+        numbers.into_iter().try_for_each(|(name, value)| check_amount(format_args!("the schedule's {name}"), value))
     }
 
     /// The rate of a step, where an `epoch` and the `rest` of the training have so many steps.
