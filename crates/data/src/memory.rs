@@ -22,6 +22,8 @@ fn share_one_heap() {
 }
 
 /// The bytes that this process can still take, when it is one of `sharers` that divide the host's memory.
+///
+/// Under `ulimit -v` it also has the process's later threads share one heap, without which the answer would not hold.
 pub fn free_memory(sharers: usize) -> usize {
     let [host, own] = ["/proc/meminfo", "/proc/self/status"].map(|path| read_to_string(path).unwrap_or_default());
     let counted = match [Resource::As, Resource::Data].map(|kind| getrlimit(kind).current.is_some()) {
