@@ -16,7 +16,7 @@ use crate::console;
 
 const SAMPLES: usize = 21;
 
-/// Measures this machine
+/// Measure this machine
 #[derive(Args)]
 pub struct Bench {
     #[command(subcommand)]
@@ -28,7 +28,7 @@ enum Subject {
     AllReduce(AllReduce),
 }
 
-/// Times an in-place float32 sum over all replicas of all processes, and checks its result
+/// Time an in-place float32 sum over all replicas of all processes, and check its result
 #[derive(Args)]
 struct AllReduce {
     /// The size of the tensor, a multiple of 4; may be repeated

@@ -13,7 +13,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::{Command, console};
 
-/// Runs train, run, evaluate or bench as one job of several processes on this host
+/// Run train, run, evaluate or bench as one job of several processes on this host
 #[derive(Args)]
 pub struct Launch {
     /// The number of processes
@@ -37,7 +37,7 @@ impl Launch {
                 .exit();
         }
         if let Command::Train(train) = &inner {
-            train.options()?;
+            train.options();
         }
         if Ticket::of_this_process()?.is_some_and(|ticket| ticket.size() > 1) {
             let advice = "another launcher has made this process part of a job; give it the command without `launch`";

@@ -8,7 +8,7 @@ use ringstep::{Cancellation, Result, WorkerOptions};
 
 use crate::console;
 
-/// Serves remote devices and RemoteCall to the programs that hold its secret
+/// Serve remote devices and RemoteCall to the programs that hold its secret
 #[derive(Args)]
 #[command(after_help = "The secret is RINGSTEP_SECRET, or else ~/.ringstep/secret, which is made on first use.")]
 pub struct Worker {

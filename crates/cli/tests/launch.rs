@@ -113,6 +113,7 @@ fn wrong_calls_are_reported_once() {
         "launch -n 3 -- inspect model",
         "launch -n 3 -- launch -n 3 -- bench all-reduce",
         "launch -n 3 -- bench all-reduce --bytes 7",
+        "launch -n 3 -- train model --data x.csv --label y --loss mse --output out --clipnorm 0",
         "bench all-reduce --transport pigeon",
     ] {
         let [_, stderr] = exits(2, &mut ringstep(line));

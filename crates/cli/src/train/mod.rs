@@ -91,7 +91,13 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 impl Train {
-    pub fn options(&self) -> Result<TrainOptions> {
+    /// Ends the process, as for any wrong call, if the options make no sense.
+    pub fn options(&self) -> TrainOptions {
+        let wrong_call = |error| clap::Error::raw(ErrorKind::ValueValidation, format!("{error}\n"));
+        self.checked_options().unwrap_or_else(|error| wrong_call(error).exit())
+    }
+
+    fn checked_options(&self) -> Result<TrainOptions> {
         let mut options = match self.label.as_ref().zip(self.loss) {
             Some((label, loss)) => TrainOptions::by_label(self.prediction.objective(label, loss)),
             None => TrainOptions::by_step(self.step.clone().unwrap_or_default()),
@@ -113,8 +119,7 @@ impl Train {
     }
 
     pub fn execute(self) -> Result<()> {
-        let wrong_call = |error| clap::Error::raw(ErrorKind::ValueValidation, format!("{error}\n"));
-        let options = self.options().unwrap_or_else(|error| wrong_call(error).exit());
+        let options = self.options();
         let model = self.compute.load()?;
         let is_first = model.rank() == 0;
         if is_first {
