@@ -74,6 +74,10 @@ def test_a_subclass_and_what_is_never_replaced(tmp_path):
         ringstep.export(small_model(), tmp_path / "model")
     with pytest.raises(ringstep.errors.AlreadyExistsError, match="no SavedModel"):
         ringstep.export(small_model(), tmp_path, overwrite=True)
+    (tmp_path / "model/thesis.txt").write_text("the only copy")
+    with pytest.raises(ringstep.errors.AlreadyExistsError, match="thesis"):
+        ringstep.export(small_model(), tmp_path / "model", overwrite=True)
+    (tmp_path / "model/thesis.txt").unlink()
     ringstep.export(small_model(), tmp_path / "model", overwrite=True)
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
 

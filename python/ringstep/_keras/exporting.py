@@ -18,6 +18,11 @@ from ringstep._keras.captures import owners
 _PENALTY = "regularization_loss"
 # In earlier versions, safe mode lets some files run code or read other files.
 _SAFE_KERAS = (3, 16)
+# All that a folder may hold and still be overwritten, here as by `Model.save`.
+_SAVED_MODEL_PARTS = {
+    *("saved_model.pb", "variables", "fingerprint.pb", ".DS_Store"),
+    *("assets", "assets.extra", "debug", "keras_metadata.pb", "tfhub_module.pb"),
+}
 
 
 def export(model: Any, path: str | os.PathLike[str], *, input_signature: Any = None, overwrite: bool = False) -> None:
@@ -29,14 +34,10 @@ def export(model: Any, path: str | os.PathLike[str], *, input_signature: Any = N
     Args:
         input_signature: A `tf.TensorSpec` for each of the model's inputs, nested as they are. By default it is read
             from the model.
-        overwrite: Whether to replace an existing SavedModel folder. Nothing else is ever replaced.
+        overwrite: Whether to replace a folder that holds only a SavedModel. Nothing else is ever replaced.
     """
     target = Path(path).absolute()
-    if os.path.lexists(target):
-        if not (target / "saved_model.pb").is_file():
-            raise errors.AlreadyExistsError(f"{path} already exists and is no SavedModel folder")
-        if not overwrite:
-            raise errors.AlreadyExistsError(f"{path} already exists; pass overwrite=True to replace it")
+    _check_target(target, overwrite)
     signatures = _signatures(model, _input_specs(model) if input_signature is None else input_signature)
     module = tf.Module()
     module.state = [variable.value for variable in model.variables]
@@ -48,13 +49,15 @@ def export(model: Any, path: str | os.PathLike[str], *, input_signature: Any = N
     with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as scratch:
         with _only_trainable(model, [*module.state, *module.captured]):
             tf.saved_model.save(module, f"{scratch}/new", signatures)
-        if overwrite and os.path.lexists(target):
+        # Saving took time, in which someone may have put something at the target.
+        _check_target(target, overwrite)
+        if os.path.lexists(target):
             target.rename(f"{scratch}/old")
         os.rename(f"{scratch}/new", target)
 
 
 def convert(path: str | os.PathLike[str], folder: str | os.PathLike[str]) -> None:
-    """Exports the model of a `.keras` or `.h5` file, which is read in Keras's safe mode, into a new or empty folder."""
+    """Exports the model of a `.keras` or `.h5` file, which is read in Keras's safe mode, into a new folder."""
     if tuple(int(part) for part in keras.__version__.split(".")[:2]) < _SAFE_KERAS:
         least = ".".join(map(str, _SAFE_KERAS))
         raise errors.FailedPreconditionError(f"reading {path} safely needs Keras {least}, not {keras.__version__}")
@@ -75,9 +78,20 @@ def convert(path: str | os.PathLike[str], folder: str | os.PathLike[str]) -> Non
             f"Keras cannot read {path} in its safe mode. If the file is whole and you trust it, load it yourself and "
             f"call `ringstep.export(model, folder)`. Keras says: {cause!s:.1000}"
         ) from error
-    if os.path.isdir(folder) and not os.listdir(folder):
-        os.rmdir(folder)
     export(model, folder)
+
+
+def _check_target(target: Path, overwrite: bool) -> None:
+    if not os.path.lexists(target):
+        return
+    if not (target / "saved_model.pb").is_file():
+        raise errors.AlreadyExistsError(f"{target} already exists and is no SavedModel folder")
+    if not overwrite:
+        raise errors.AlreadyExistsError(f"{target} already exists; pass overwrite=True to replace it")
+    if others := set(os.listdir(target)) - _SAVED_MODEL_PARTS:
+        raise errors.AlreadyExistsError(
+            f"{target} holds {min(others)!r}, which is no part of a SavedModel, so it is not overwritten"
+        )
 
 
 def _input_specs(model: Any) -> Any:
