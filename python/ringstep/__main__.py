@@ -8,7 +8,7 @@ from ringstep._conversion import Converted, is_keras_file
 
 # `-P` keeps a folder named `ringstep` in the working directory from being taken for the package.
 _PROGRAM = [sys.executable, "-P", "-m", "ringstep"]
-_OPTIONS_WITH_OTHER_FILES = ("--allow-path", "--logdir", "--output", "--profile")
+_OPTIONS_WITH_OTHER_FILES = ("--allow-path", "--data", "--input", "--logdir", "--output", "--profile", "--validation")
 
 
 def main() -> int:

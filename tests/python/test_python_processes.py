@@ -176,6 +176,8 @@ def test_the_packages_command_is_the_programs(program, digits):
     assert ours.succeeds("--help").stdout == program.succeeds("--help").stdout
     assert ours.exits(2, "train").stderr == program.exits(2, "train").stderr
     ours.refuses("inspect", "absent", naming=["absent"])
+    (program.folder / "data.h5").write_bytes(b"\x89HDF")
+    ours.refuses("run", MODEL, input="data.h5", naming=["an HDF5 file", "Parquet"])
     launched = ours.succeeds("launch", "-n", 2, "--", "train", MODEL, *flags(TRAIN), "--json")
     (expected,) = program.launched(2).json_lines("train", MODEL, **TRAIN, overwrite=True)
     assert json.loads(launched.stdout)["loss"] == expected["loss"]
