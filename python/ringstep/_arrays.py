@@ -53,6 +53,12 @@ def as_dense(value: Any, preferred: str | None, narrow: bool = True) -> NDArray[
     return np.asarray(array, next(fitting, array.dtype.newbyteorder("=")), order="C")
 
 
+def as_input(value: Any, dtype: str) -> NDArray[Any]:
+    """An array for a model's input. Its numbers keep all their digits, so that what does not fit is refused."""
+    array = as_dense(value, None, narrow=False)
+    return array if array.size else as_dense(array, dtype)
+
+
 def _as_array(value: Any) -> NDArray[Any]:
     try:
         # NumPy's own strings would each take the room of the longest, and lose their trailing zero bytes.

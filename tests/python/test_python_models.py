@@ -91,6 +91,13 @@ def test_lists_and_foreign_tensors_agree_with_tensorflow(calls, folder):
     assert calls["same_float64"]([0.1])["y"].tolist() == [0.1]
 
 
+def test_python_numbers_are_not_changed_on_their_way_to_an_input(calls):
+    assert calls["same_int32"]([20_000_001.0])["y"].tolist() == [20_000_001]
+    for value in (1e300, [1e300]):
+        with pytest.raises(errors.InvalidArgumentError, match="float32 cannot hold"):
+            calls["same_float32"](value)
+
+
 def test_a_large_input_is_read_where_it_lies(script, folder):
     code = """
 import resource, sys, numpy as np, ringstep

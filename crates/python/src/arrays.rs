@@ -46,6 +46,13 @@ impl Loans {
     }
 }
 
+/// A value for a model's input of this dtype, as an array of whichever dtype loses none of it.
+pub fn as_input<'py>(value: Bound<'py, PyAny>, dtype: DType) -> PyResult<Bound<'py, PyAny>> {
+    static AS_INPUT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let as_input = AS_INPUT.import(value.py(), "ringstep._arrays", "as_input")?;
+    if value.is_instance_of::<PyUntypedArray>() { Ok(value) } else { as_input.call1((value, dtype.name())) }
+}
+
 /// Keeps the memory of a result alive for its array.
 #[pyclass(frozen, module = "ringstep._native")]
 struct Memory {

@@ -1,13 +1,12 @@
 //! Calling a model.
 
-use numpy::PyUntypedArray;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use ringstep::{RunOptions, Tensor, TensorInfo};
 
 use super::data::Data;
-use crate::arrays::{Loans, dtype_object, to_array};
+use crate::arrays::{Loans, as_input, dtype_object, to_array};
 use crate::errors::OrRaise;
 use crate::interrupt::interruptible;
 
@@ -34,9 +33,8 @@ impl Signature {
         for input in wanted {
             let value = named.map(|named| named.get_item(&input.name)).transpose()?.flatten();
             let value = value.or_else(|| only.iter().next()).ok_or_else(|| self.wrong_call(named))?;
-            // An array is converted by the rules for data files, which name what does not fit.
-            let preferred = (!value.is_instance_of::<PyUntypedArray>()).then_some(input.dtype);
-            inputs.push((&input.name[..], loans.tensor(&value, preferred)?));
+            // The rules for data files convert it, and name what does not fit.
+            inputs.push((&input.name[..], loans.tensor(&as_input(value, input.dtype)?, None)?));
         }
         by_name(py, interruptible(py, |_| self.0.call(inputs))?)
     }
