@@ -19,6 +19,7 @@ import tensorflow as tf
 import tf_keras
 
 from harness.agreement import Training, assert_same_updates
+from harness.network import require
 from harness.program import CROSS_ENTROPY, DEADLINE_SECONDS, contents
 from harness.subject import Recipe, Subject
 
@@ -381,8 +382,7 @@ rm disk/filler
 @pytest.mark.parametrize("interval", [0, 1000], ids=["at_a_checkpoint", "at_the_end"])
 def test_a_full_disk_keeps_the_last_checkpoint(program, models, interval):
     unshare = ["unshare", "--map-root-user", "--mount"]
-    if subprocess.run([*unshare, "true"]).returncode and "CI" not in os.environ:
-        pytest.skip("cannot make a mount namespace")
+    require(subprocess.run([*unshare, "true"]).returncode == 0, "cannot make a mount namespace")
     job = Job(program, models["legacy"], 2, **BY_LABEL, epochs=2 * EPOCHS)
     weights = job.finish()[2]
     job.interrupt()

@@ -4,7 +4,6 @@ import json
 import re
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -111,7 +110,6 @@ def threads_while_training(program, threads):
             process.kill()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
 def test_one_thread_starts_no_other(program):
     assert len(threads_while_training(program, 1)) == 1
     assert len(threads_while_training(program, 2)) > 1

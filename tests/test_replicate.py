@@ -29,10 +29,7 @@ def control_flow(request):
 
 def run(program, graph, inputs, *fetches):
     (program.folder / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString())
-    arguments = [f"--fetch={name}" for name in fetches]
-    program.succeeds("run", "graph.pb", *arguments, input=program.npz("in.npz", **inputs), output="out.npz")
-    with np.load(program.folder / "out.npz") as outputs:
-        return dict(outputs)
+    return program.run("graph.pb", inputs, fetch=list(fetches))
 
 
 def train_step(weights, x, y, total):

@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from harness.network import require
+
 # The number of members in each task. A task is one of TensorFlow's servers, and one of our processes.
 LAYOUTS = [(3,), (4,), (5,), (1, 1, 1), (1, 1, 1, 1), (1, 1, 1, 1, 1), (2, 1), (2, 2), (3, 2)]
 OFFSETS = [[0], [0, -1], [1, -2, 3]]
@@ -91,8 +93,7 @@ def reference(tmp_path_factory):
     """Gives a layout's cases and TensorFlow's results."""
     # TensorFlow's servers listen on every interface and admit anyone, so they get a network of their own.
     isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$0" "$@"']
-    if subprocess.run([*isolated, "true"], check=False).returncode != 0:
-        pytest.skip("cannot make a network namespace")
+    require(subprocess.run([*isolated, "true"]).returncode == 0, "cannot make a network namespace")
     path = tmp_path_factory.mktemp("ring") / "results"
     subprocess.run([*isolated, sys.executable, __file__, path], check=True, timeout=900)
     results = pickle.loads(path.read_bytes())

@@ -26,15 +26,10 @@ def freeze(folder, build, functional=True):
 
 def check(program, build, expected, functional=True, inputs=INPUTS):
     model, names = freeze(program.folder, build, functional)
-    fetches = [word for name in names for word in ("--fetch", name)]
     for replicas in (1, 3):
-        output = program.folder / "outputs.npz"
-        program.succeeds(
-            "run", model, *fetches, input=program.npz("in.npz", **inputs), output=output, replicas=replicas
-        )
-        with np.load(output) as outputs:
-            for name, value in zip(names, expected, strict=True):
-                assert_same_outputs(outputs[name], np.asarray(value))
+        outputs = program.run(model, inputs, fetch=names, replicas=replicas)
+        for name, value in zip(names, expected, strict=True):
+            assert_same_outputs(outputs[name], np.asarray(value))
 
 
 def seed(like):
