@@ -8,7 +8,7 @@ const PASSES: [ConvPass; 3] = [ConvPass::Forward, ConvPass::InputGrad, ConvPass:
 fn check_passes(random: &mut Random, spec: ConvSpec) {
     let ConvSpec { batch, input, output, in_channels, out_channels, groups, window, .. } = spec;
     let (depth, width) = (in_channels / groups, out_channels / groups);
-    let x = random.floats(batch * input.iter().product::<usize>() * in_channels);
+    let x = random.activations(batch * input.iter().product::<usize>() * in_channels);
     let dy = random.floats(batch * output.iter().product::<usize>() * out_channels);
     let w = random.floats(window.size.iter().product::<usize>() * depth * out_channels);
     let [mut y, mut dx, mut dw] = [&dy, &x, &w].map(|like| vec![0.0; like.len()]);
@@ -116,6 +116,15 @@ fn pointwise_and_filters_larger_than_the_cache() {
         flat(3, [40, 33], [3, 288], [2, 1, 0]),
     ] {
         check_passes(&mut random, spec);
+    }
+}
+
+#[test]
+fn kept_filters_of_every_width_that_can_skip_zeros() {
+    let mut random = Random::new(9);
+    for width in (48..=200).step_by(11).chain([330, 600]) {
+        let (depth, window) = (31 + random.up_to(110), random.pick(&[[1, 1, 0], [1, 2, 0], [2, 1, 1], [3, 2, 1]]));
+        check_passes(&mut random, flat(1, [11, 13], [depth, width], window));
     }
 }
 

@@ -22,7 +22,7 @@ fn layout(random: &mut Random, sizes: &[usize]) -> (Vec<usize>, usize) {
 fn check_random_layout(random: &mut Random, batch: Vec<usize>, [m, n, k]: [usize; 3]) {
     let (lhs_strides, lhs_len) = layout(random, &[&batch[..], &[m, k]].concat());
     let (rhs_strides, rhs_len) = layout(random, &[&batch[..], &[k, n]].concat());
-    let (lhs, rhs, rank) = (random.floats(lhs_len), random.floats(rhs_len), batch.len());
+    let (lhs, rhs, rank) = (random.activations(lhs_len), random.floats(rhs_len), batch.len());
     let element = |index: usize| {
         let (mut product, mut left, mut right) =
             (index / n / m, index / n % m * lhs_strides[rank], index % n * rhs_strides[rank + 1]);
@@ -60,6 +60,30 @@ fn shapes_that_span_several_blocks() {
         [[1000, 70, 40], [50, 600, 300], [9, 20, 3000], [1, 4500, 70], [3, 700, 600], [2100, 1, 300], [64, 64, 1100]];
     for sizes in shapes.repeat(4) {
         check_random_layout(&mut random, Vec::new(), sizes);
+    }
+}
+
+#[test]
+fn tall_products_of_every_width_that_can_skip_zeros() {
+    let mut random = Random::new(3);
+    for n in (48..=330).step_by(9) {
+        let sizes = [15 + random.size(&[60, 600]), n, 31 + random.up_to(110)];
+        check_random_layout(&mut random, Vec::new(), sizes);
+    }
+}
+
+#[test]
+fn rows_with_zeros_may_be_followed_by_rows_without() {
+    let (mut random, [m, n, k]) = (Random::new(4), [700, 150, 40]);
+    let (mut lhs, mut rhs) = (random.floats(m * k), random.floats(k * n));
+    lhs[..300 * k].iter_mut().for_each(|value| *value = value.max(0.0));
+    rhs[7 * n + 70] = f32::INFINITY;
+    let term = |at: usize, p: usize| f64::from(lhs[at / n * k + p]) * f64::from(rhs[p * n + at % n]);
+    let expected: Vec<f64> = (0..m * n).map(|at| (0..k).map(|p| term(at, p)).sum()).collect();
+    for rhs_is_steady in [false, true] {
+        let (lhs_strides, rhs_strides) = (vec![k, 1], vec![n, 1]);
+        let spec = MatMulSpec { batch: Vec::new(), m, n, k, lhs_strides, rhs_strides, rhs_is_steady };
+        check(matmul, &spec, &[&lhs, &rhs], &expected);
     }
 }
 

@@ -41,6 +41,12 @@ impl Random {
         (0..len).map(|_| self.0.random_range(-1.0..1.0)).collect()
     }
 
+    /// As `floats`, but in every other array most are zeros, as behind a rectifier.
+    fn activations(&mut self, len: usize) -> Vec<f32> {
+        let cut = self.pick(&[-1.0, -1.0, 0.0, 0.6]);
+        self.floats(len).into_iter().map(|value| if value < cut { 0.0 } else { value }).collect()
+    }
+
     /// An input size, an output size and a window in one to three dimensions, with any padding on either side.
     fn sliding(&mut self) -> ([usize; 3], [usize; 3], Window) {
         let (mut input, mut output) = ([1; 3], [1; 3]);
