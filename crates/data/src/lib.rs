@@ -21,6 +21,7 @@ mod text;
 mod tfrecord;
 
 pub use block::{Block, Content};
+pub use file::scratch_file;
 pub use memory::free_memory;
 pub use output::{OutputFormat, Writer, write};
 pub use parallel::for_each;

@@ -77,6 +77,11 @@ impl DType {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }
 
+    /// Whether this is a floating-point or a complex type: one that has gradients.
+    pub const fn is_inexact(self) -> bool {
+        self.is_float() || self.is_complex()
+    }
+
     /// Whether this is a complex type.
     #[inline]
     pub const fn is_complex(self) -> bool {

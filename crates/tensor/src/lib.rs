@@ -11,6 +11,7 @@ mod loans;
 mod memory;
 mod resident;
 mod shape;
+mod shelf;
 mod storage;
 mod tensor;
 
@@ -25,5 +26,6 @@ pub use memory::{fits_in_memory, memory_limit};
 pub use num_complex::{Complex32, Complex64};
 pub use resident::DeviceMemory;
 pub use shape::{Dims, MAX_ELEMENTS, MAX_RANK, PartialShape, Shape};
+pub use shelf::Shelf;
 pub use storage::{AlignedBytes, release_spares};
 pub use tensor::Tensor;

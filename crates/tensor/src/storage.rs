@@ -8,11 +8,11 @@ use memmap2::MmapMut;
 
 use crate::memory::Claim;
 use crate::resident::Resident;
-use crate::{ByteString, Error, Result, error, memory_limit};
+use crate::{ByteString, Error, Result, Shelf, error, memory_limit};
 
 /// A cache line, and the widest SIMD register.
-const ALIGNMENT: usize = 64;
-const HUGE_PAGE: usize = 2 << 20;
+pub(crate) const ALIGNMENT: usize = 64;
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
 
 /// The sizes of the blocks that are recycled. The largest is also the most that all spare blocks hold together.
 const RECYCLED: RangeInclusive<usize> = 256 << 10..=64 << 20;
@@ -59,7 +59,7 @@ impl AlignedBytes {
         Ok(Self { words, map: None, start, len, is_recycled: false })
     }
 
-    /// The same on huge pages, which spare most TLB misses, and may waste up to one page.
+    /// The same on huge pages, which spare most TLB misses. What is left after the last whole one is on small pages.
     pub fn on_huge_pages(len: usize) -> Result<Self> {
         let mapped = len.div_ceil(HUGE_PAGE).saturating_add(1).saturating_mul(HUGE_PAGE);
         let without_spares = || {
@@ -68,11 +68,16 @@ impl AlignedBytes {
         };
         let claim = Claim::of(len).or_else(without_spares).ok_or_else(|| refusal(len))?;
         let map = MmapMut::map_anon(mapped).map_err(|_| refusal(len))?;
+        let start = map.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
         // It is only advice: small pages work too.
         #[cfg(target_os = "linux")]
-        let _ = map.advise(memmap2::Advice::HugePage);
-        let start = map.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
+        let _ = map.advise_range(memmap2::Advice::HugePage, start, (len - len % HUGE_PAGE).max(HUGE_PAGE));
         Ok(Self { words: Box::default(), map: Some((map, claim)), start, len, is_recycled: false })
+    }
+
+    /// The length, without a look at the bytes.
+    pub(crate) fn size(&self) -> usize {
+        self.len
     }
 }
 
@@ -120,6 +125,7 @@ pub(crate) enum Storage {
     Owned(AlignedBytes),
     /// Read-only memory that something else manages, such as a mapped file.
     Foreign(Box<dyn AsRef<[u8]> + Send + Sync>),
+    Shelved(Arc<Shelf>),
     /// A device's memory.
     Device(Box<Resident>),
     Strings(Vec<ByteString>),

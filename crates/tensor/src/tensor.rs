@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
+use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -145,8 +146,14 @@ impl Tensor {
         self.shape.count()
     }
 
+    /// The length of its [bytes](Self::bytes), wherever they are.
     #[inline]
-    fn byte_range(&self) -> Range<usize> {
+    pub fn byte_len(&self) -> usize {
+        self.count() * self.dtype.size()
+    }
+
+    #[inline]
+    pub(crate) fn byte_range(&self) -> Range<usize> {
         self.start * self.dtype.size()..(self.start + self.count()) * self.dtype.size()
     }
 
@@ -159,6 +166,7 @@ impl Tensor {
         match &*self.storage {
             Storage::Owned(bytes) => &bytes[self.byte_range()],
             Storage::Foreign(owner) => &(**owner).as_ref()[self.byte_range()],
+            Storage::Shelved(shelf) => shelf.bytes(self.byte_range()),
             Storage::Device(resident) => &resident.bytes()[self.byte_range()],
             Storage::Strings(_) | Storage::Object(_) => &[],
         }
@@ -173,7 +181,8 @@ impl Tensor {
     pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
         if !self.is_exclusive() {
             self.fetch()?;
-            *self = Self::from_bytes(self.dtype, &self.shape, self.bytes())?;
+            let copy = |mut rest: &mut [u8]| Ok(self.pieces().try_for_each(|piece| rest.write_all(piece))?);
+            *self = Self::filled_by(self.dtype, self.shape.clone(), copy)?;
         }
         let range = self.byte_range();
         match Arc::get_mut(&mut self.storage) {
@@ -343,7 +352,7 @@ impl PartialEq for Tensor {
             && match (&*self.storage, &*other.storage) {
                 (Storage::Object(ours), Storage::Object(theirs)) => Arc::ptr_eq(ours, theirs),
                 (Storage::Strings(_), _) => self.strings() == other.strings(),
-                _ => self.bytes() == other.bytes(),
+                _ => std::ptr::eq(self.bytes(), other.bytes()) || self.pieces().eq(other.pieces()),
             }
     }
 }

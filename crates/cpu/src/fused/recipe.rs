@@ -41,8 +41,8 @@ pub(super) enum Line {
     Fold(Port, BinaryOp, usize),
 }
 
-/// Positions that the loops take at once. The first is only for long formulas, whose latency four vectors do not hide.
-pub(super) const STRIDES: [usize; 4] = [64, 32, 8, 1];
+/// Positions that the widest loop takes at once.
+pub(super) const STRIDE: usize = 32;
 
 impl Recipe {
     pub fn new(group: &Group, streams: &[Stream], width: usize) -> Self {
@@ -79,9 +79,7 @@ impl Recipe {
                 Line::Store { port, value: *value, after, old }
             }
         };
-        let lines: Vec<_> = group.ops.iter().enumerate().map(line).collect();
-        let is_short = lines.iter().all(|line| !matches!(line, Line::Apply(code, _) if code.cost() > 1));
-        let reach = STRIDES.into_iter().skip(is_short.into()).find(|&stride| width >= stride).unwrap_or(1);
-        Self { lines, reach }
+        let reach = [STRIDE, STRIDE / 4].into_iter().find(|&stride| width >= stride).unwrap_or(1);
+        Self { lines: group.ops.iter().enumerate().map(line).collect(), reach }
     }
 }

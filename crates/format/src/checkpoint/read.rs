@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use ringstep_tensor::{Context, DType, Result, Shape, Tensor, bail, error};
+use ringstep_tensor::{Context, DType, Result, Shape, Shelf, Tensor, bail, error};
 
 use super::encoding::{decode_strings, verify};
 use super::region::{Region, slice_key};
@@ -24,9 +25,19 @@ impl Checkpoint {
 
     /// Reads only the tensors whose keys are wanted.
     pub fn read_some(prefix: &Path, is_wanted: impl Fn(&str) -> bool) -> Result<Self> {
+        Self::read_with(prefix, is_wanted, false)
+    }
+
+    /// Reads each data file onto one [`Shelf`], for tensors that are kept together.
+    pub(crate) fn read_shelved(prefix: &Path) -> Result<Self> {
+        Self::read_with(prefix, |_| true, true)
+    }
+
+    fn read_with(prefix: &Path, is_wanted: impl Fn(&str) -> bool, shelves: bool) -> Result<Self> {
         let index = Self::index_path(prefix);
         let (shards, mut records) = decode_index(&files::read(&index)?).context(|| index.display())?;
-        let mut reader = Reader { index, prefix, shards, opened: BTreeMap::new() };
+        let mut reader =
+            Reader { index, prefix, shards, shelved: shelves.then(|| shelved(&records)), opened: BTreeMap::new() };
         // The keys of slices start with a zero byte, and no tensor's key does.
         let tensors = records.split_off(&[1][..]);
         let mut slices = records;
@@ -38,7 +49,7 @@ impl Checkpoint {
                 continue;
             }
             let entry = if record.slices.is_empty() {
-                reader.entry(&key, record)?
+                reader.entry(&key, record, true)?
             } else {
                 reader.sliced(&key, &record, &mut slices)?
             };
@@ -67,6 +78,18 @@ fn decode_index(bytes: &[u8]) -> Result<(i32, Records)> {
     Ok((header.num_shards, records.collect::<Result<_>>()?))
 }
 
+/// For each data file, how many whole tensors of plain dtypes it holds, and their bytes.
+fn shelved(records: &Records) -> BTreeMap<i32, (usize, u64)> {
+    let mut totals = BTreeMap::<_, (usize, u64)>::new();
+    for (_, record) in
+        records.range(vec![1]..).filter(|(_, record)| DType::from_number(record.dtype).is_ok_and(DType::is_plain))
+    {
+        let (tensors, bytes) = totals.entry(record.shard_id).or_default();
+        (*tensors, *bytes) = (*tensors + 1, bytes.saturating_add(record.size as u64));
+    }
+    totals
+}
+
 fn shape_of(record: &BundleEntryProto) -> Result<Shape> {
     record.shape.as_ref().map_or(Ok(Shape::scalar()), TensorShapeProto::to_shape)
 }
@@ -75,11 +98,12 @@ struct Reader<'a> {
     index: PathBuf,
     prefix: &'a Path,
     shards: i32,
+    shelved: Option<BTreeMap<i32, (usize, u64)>>,
     opened: BTreeMap<i32, Shard>,
 }
 
 impl Reader<'_> {
-    fn entry(&mut self, key: &str, record: BundleEntryProto) -> Result<Entry> {
+    fn entry(&mut self, key: &str, record: BundleEntryProto, is_whole: bool) -> Result<Entry> {
         let path = || shard_path(self.prefix, record.shard_id, self.shards);
         // No checksum vouches for a variant, so through a link it could bring any file into a model that is saved.
         if record.dtype == DType::Variant as i32 {
@@ -92,10 +116,13 @@ impl Reader<'_> {
             Some(shard) => shard,
             None => {
                 let (file, length) = files::open(&path())?;
-                self.opened.entry(record.shard_id).or_insert(Shard { file, length, unclaimed: length })
+                let totals = self.shelved.as_ref().and_then(|shelved| shelved.get(&record.shard_id));
+                let shelf =
+                    totals.map_or(Ok(None), |&(tensors, bytes)| Shelf::new(tensors, bytes.min(length) as usize))?;
+                self.opened.entry(record.shard_id).or_insert(Shard { file, length, unclaimed: length, shelf })
             }
         };
-        shard.read(&record).context(|| format!("{}: tensor `{key}`", path().display()))
+        shard.read(&record, is_whole).context(|| format!("{}: tensor `{key}`", path().display()))
     }
 
     fn sliced(&mut self, key: &str, record: &BundleEntryProto, slices: &mut Records) -> Result<Entry> {
@@ -107,7 +134,7 @@ impl Reader<'_> {
             let Some(part) = slices.remove(&slice_key(key.as_bytes(), slice)) else {
                 bail!(DataLoss, "{place}: a slice is missing");
             };
-            match self.entry(key, part)? {
+            match self.entry(key, part, false)? {
                 Entry::Tensor(part) if part.shape() == region.shape() => parts.push((region, part)),
                 Entry::Tensor(_) => bail!(DataLoss, "{place}: a slice has the wrong shape"),
                 _ => bail!(Unimplemented, "{place}: slices of its dtype are not supported"),
@@ -122,10 +149,12 @@ struct Shard {
     length: u64,
     /// Tensors do not overlap, so together they cannot be larger than the file.
     unclaimed: u64,
+    /// For its whole tensors.
+    shelf: Option<Arc<Shelf>>,
 }
 
 impl Shard {
-    fn read(&mut self, record: &BundleEntryProto) -> Result<Entry> {
+    fn read(&mut self, record: &BundleEntryProto, is_whole: bool) -> Result<Entry> {
         let (offset, size) = (record.offset as u64, record.size as u64);
         let end = offset.saturating_add(size);
         if end > self.length {
@@ -134,7 +163,7 @@ impl Shard {
         self.unclaimed = self.unclaimed.checked_sub(size).ok_or_else(|| error!(DataLoss, "it overlaps another"))?;
         self.file.seek(SeekFrom::Start(offset))?;
         match DType::from_number(record.dtype) {
-            Ok(dtype) if dtype.is_plain() => self.read_plain(dtype, record).map(Entry::Tensor),
+            Ok(dtype) if dtype.is_plain() => self.read_plain(dtype, record, is_whole).map(Entry::Tensor),
             Ok(DType::String) => decode_strings(shape_of(record)?, &self.take(size)?, record.crc32c).map(Entry::Tensor),
             dtype => {
                 let bytes = self.take(size)?;
@@ -153,18 +182,22 @@ impl Shard {
         Ok(bytes)
     }
 
-    fn read_plain(&mut self, dtype: DType, record: &BundleEntryProto) -> Result<Tensor> {
+    fn read_plain(&mut self, dtype: DType, record: &BundleEntryProto, is_whole: bool) -> Result<Tensor> {
         let shape = shape_of(record)?;
         if (shape.count() * dtype.size()) as i64 != record.size {
             bail!(DataLoss, "its {} bytes do not fit {dtype} {shape}", record.size);
         }
-        let mut tensor = Tensor::zeros(dtype, shape)?;
-        let mut crc = 0;
-        for chunk in tensor.bytes_mut()?.chunks_mut(CHUNK_BYTES) {
-            self.file.read_exact(chunk)?;
-            crc = crc32c::crc32c_append(crc, chunk);
+        let fill = |bytes: &mut [u8]| {
+            let mut crc = 0;
+            for chunk in bytes.chunks_mut(CHUNK_BYTES) {
+                self.file.read_exact(chunk)?;
+                crc = crc32c::crc32c_append(crc, chunk);
+            }
+            verify(crc, record.crc32c)
+        };
+        match self.shelf.as_ref().filter(|_| is_whole) {
+            Some(shelf) => shelf.put(dtype, shape, fill),
+            None => Tensor::filled_by(dtype, shape, fill),
         }
-        verify(crc, record.crc32c)?;
-        Ok(tensor)
     }
 }

@@ -1,6 +1,5 @@
 //! Writing a checkpoint.
 
-use std::borrow::Cow;
 use std::fs;
 use std::io::Write;
 use std::path::Path;
@@ -22,29 +21,28 @@ impl Checkpoint {
         let mut rows = vec![(Vec::new(), header.encode_to_vec())];
         files::create(&shard_path(prefix, 0, 1), |out| {
             let mut offset = 0;
-            let mut store = |key: Vec<u8>, (record, bytes): (BundleEntryProto, Cow<[u8]>)| -> Result<()> {
+            let mut store = |key: Vec<u8>, record: BundleEntryProto| {
                 let start = if record.slices.is_empty() { offset } else { 0 };
-                let record = BundleEntryProto { shard_id: 0, offset: start, size: bytes.len() as i64, ..record };
+                let record = BundleEntryProto { shard_id: 0, offset: start, ..record };
                 offset += record.size;
                 rows.push((key, record.encode_to_vec()));
-                Ok(out.write_all(&bytes)?)
             };
             for (key, entry) in &self.entries {
                 ensure!(key.bytes().next().is_some_and(|first| first != 0), "the key {key:?} is reserved");
                 let stored = match entry {
-                    Entry::Tensor(tensor) => encode(tensor)?,
-                    Entry::Opaque(record, bytes) => (record.clone(), Cow::from(&bytes[..])),
+                    Entry::Tensor(tensor) => write_tensor(tensor, out)?,
+                    Entry::Opaque(record, bytes) => out.write_all(bytes).map(|()| record.clone())?,
                     Entry::Parts(parts) => {
                         let slices: Vec<_> = parts.iter().map(|(region, _)| region.to_proto()).collect();
                         for (slice, (_, part)) in slices.iter().zip(parts) {
-                            store(slice_key(key.as_bytes(), slice), encode(part)?)?;
+                            store(slice_key(key.as_bytes(), slice), write_tensor(part, out)?);
                         }
                         let shape = Some(TensorShapeProto::from_partial(&parts[0].0.whole().into()));
                         let dtype = parts[0].1.dtype() as i32;
-                        (BundleEntryProto { dtype, shape, slices, ..BundleEntryProto::default() }, Cow::default())
+                        BundleEntryProto { dtype, shape, slices, ..BundleEntryProto::default() }
                     }
                 };
-                store(key.clone().into_bytes(), stored)?;
+                store(key.clone().into_bytes(), stored);
             }
             Ok(())
         })?;
@@ -63,15 +61,25 @@ impl Checkpoint {
     }
 }
 
-fn encode(tensor: &Tensor) -> Result<(BundleEntryProto, Cow<'_, [u8]>)> {
+/// Writes a tensor's bytes, and returns its record but for the place.
+fn write_tensor(tensor: &Tensor, out: &mut impl Write) -> Result<BundleEntryProto> {
     let dtype = tensor.dtype();
-    let (bytes, crc) = if dtype == DType::String {
+    let (size, crc) = if dtype == DType::String {
         let (bytes, crc) = encode_strings(tensor.strings()?);
-        (Cow::from(bytes), crc)
+        out.write_all(&bytes)?;
+        (bytes.len(), crc)
     } else {
         ensure!(dtype.is_plain(), "a {dtype} tensor cannot be stored in a checkpoint");
-        (Cow::from(tensor.bytes()), crc32c::crc32c(tensor.bytes()))
+        tensor.fetch()?;
+        let write = |crc, piece| out.write_all(piece).map(|()| crc32c::crc32c_append(crc, piece));
+        (tensor.byte_len(), tensor.pieces().try_fold(0, write)?)
     };
     let shape = Some(TensorShapeProto::from_partial(&tensor.shape().into()));
-    Ok((BundleEntryProto { dtype: dtype as i32, shape, crc32c: mask(crc), ..BundleEntryProto::default() }, bytes))
+    Ok(BundleEntryProto {
+        dtype: dtype as i32,
+        shape,
+        size: size as i64,
+        crc32c: mask(crc),
+        ..BundleEntryProto::default()
+    })
 }

@@ -136,7 +136,7 @@ impl ModelFile {
         let tables = tables::find(&graph, &nodes, meta.saver_def.as_ref()).context(place)?;
         let needs_checkpoint = !restores.is_empty() || !tables.is_empty() || objects.variables().next().is_some();
         let has_checkpoint = needs_checkpoint || Checkpoint::index_path(prefix).exists();
-        let checkpoint = has_checkpoint.then(|| Checkpoint::read(prefix)).transpose()?;
+        let checkpoint = has_checkpoint.then(|| Checkpoint::read_shelved(prefix)).transpose()?;
         let (variables, handles) = Variables::link(checkpoint, &restores, &objects, &nodes, &meta)
             .context(|| format!("{} does not match its checkpoint", place()))?;
 

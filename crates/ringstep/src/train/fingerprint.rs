@@ -100,10 +100,12 @@ pub fn hash_of_model(file: &ModelFile) -> Result<u64> {
 pub fn hash_of<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> u64 {
     let mut hasher = XxHash3_64::new();
     for tensor in tensors {
-        for bytes in tensor.strings().unwrap_or_default().iter().map(|text| &text[..]).chain([tensor.bytes()]) {
-            hasher.write(&(bytes.len() as u64).to_le_bytes());
-            hasher.write(bytes);
+        for text in tensor.strings().unwrap_or_default() {
+            hasher.write(&(text.len() as u64).to_le_bytes());
+            hasher.write(text);
         }
+        hasher.write(&(tensor.bytes().len() as u64).to_le_bytes());
+        tensor.pieces().for_each(|piece| hasher.write(piece));
     }
     hasher.finish()
 }

@@ -6,6 +6,7 @@ use ringstep_collective::Group;
 use ringstep_runtime::PlanReport;
 use ringstep_tensor::{Context, Error, Result, bail, ensure};
 
+use super::batch_norm::STATISTICS;
 use super::destination::Destination;
 use super::examples::{Examples, Purpose};
 use super::fit::Fit;
@@ -17,7 +18,7 @@ use crate::model::{Entry, Model, Names, SERVING, TRAINING, Target};
 
 /// Variables whose names hold one of these show that a model behaves differently while it trains.
 const TRAINING_STATE: [(&str, &str); 3] =
-    [("seed_generator", "dropout"), ("moving_mean", "batch statistics"), ("moving_variance", "batch statistics")];
+    [("seed_generator", "dropout"), (STATISTICS[0], "batch statistics"), (STATISTICS[1], "batch statistics")];
 
 /// Trains a model. The optimizer's state lasts as long as the trainer, from one [`fit`](Self::fit) to the next.
 pub struct Trainer {
@@ -46,6 +47,8 @@ impl Model {
             (None, Some(key)) => Step::whole(self, self.entry(key)?, true)?,
             (None, None) => bail!(InvalidArgument, "training needs an objective, or the signature of a whole step"),
         };
+        // Training works on copies. The file's values are needed only now and then, and do no harm where they are.
+        self.file().variables().iter().for_each(|saved| _ = saved.value.stow(ringstep_data::scratch_file));
         let group = self.context().processes();
         let (model, options) = (self.clone(), options.clone());
         let mut trainer = Trainer { model, options, step, group, updates: 0, destination: None };

@@ -1,6 +1,6 @@
 //! Machine code for a group, made when it is planned, on x86-64 with AVX2.
 //!
-//! The code walks a block of rows. It keeps values in registers, takes four or eight vectors at a time so that their
+//! The code walks a block of rows. It keeps values in registers, takes four vectors at a time so that their
 //! latencies overlap, and reads, writes and folds operands where they are. Groups that differ only in their sizes and
 //! places share one [`Function`].
 #![allow(unsafe_code)]

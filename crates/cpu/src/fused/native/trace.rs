@@ -8,20 +8,20 @@ use smallvec::SmallVec;
 
 use crate::fused::code::{Code, with_formulas};
 use crate::fused::lanes::Lanes;
-use crate::fused::recipe::{Line, Port, Recipe, STRIDES};
+use crate::fused::recipe::{Line, Port, Recipe, STRIDE};
 use crate::fused::stream::Walk;
 use crate::fused::{fold, math};
 
 /// Lanes of a vector.
 pub(super) const LANES: usize = 8;
-const COPIES: usize = STRIDES[0] / LANES;
+const COPIES: usize = STRIDE / LANES;
 
 /// Elements that pass while a line comes from memory.
 const FETCH_AHEAD: usize = 512;
 
 /// The position of a node in its stretch.
 pub(super) type Value = usize;
-/// A value for each vector that a loop takes at once. A loop that takes fewer repeats each in a row.
+/// A value for each vector that a loop takes at once. A loop that takes one repeats it.
 pub(crate) type Copies = [Value; COPIES];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -85,7 +85,7 @@ pub(super) fn trace(recipe: &Recipe) -> Option<Trace> {
         }
         tracer.nodes.take()
     });
-    let strides = STRIDES.into_iter().filter(|&stride| stride <= recipe.reach);
+    let strides = [STRIDE, LANES, 1].into_iter().filter(|&stride| stride <= recipe.reach);
     let loops = strides.map(|stride| (stride, tracer.body(&recipe.lines, stride))).collect();
     for (port, op) in ports().filter_map(|(port, op)| Some((port, op.filter(|_| port.walk == Walk::ByRow)?))) {
         let mut total = tracer.kept(port);
@@ -168,8 +168,7 @@ impl Tracer {
             (true, 1) => X86::VEX_Vpbroadcastb_ymm_xmmm8,
             (true, _) => X86::VEX_Vpmovzxbd_ymm_xmmm64,
         };
-        let copy =
-            |copy| self.push(Node::Load(code, Place::Stream(port, copy * stride.div_ceil(LANES) / COPIES * LANES)));
+        let copy = |copy| self.push(Node::Load(code, Place::Stream(port, copy * LANES % stride)));
         let value = Lanes(self, std::array::from_fn(copy));
         if port.is_bytes { !value.int_equal(0) } else { value }
     }
@@ -191,7 +190,7 @@ impl Tracer {
             (true, 1) => X86::VEX_Vpextrb_r32m8_xmm_imm8,
             (true, _) => X86::VEX_Vmovq_xmmm64_xmm,
         };
-        let pairs = distinct(value, stride).enumerate().map(|(copy, value)| (Place::Stream(port, copy * LANES), value));
+        let pairs = (0..stride.div_ceil(LANES)).map(|copy| (Place::Stream(port, copy * LANES), value.1[copy]));
         self.push(Node::Store(code, pairs.collect(), changes));
     }
 
@@ -237,16 +236,8 @@ impl Tracer {
     }
 }
 
-/// The copies of a value that differ in a loop of this stride.
-fn distinct(x: Traced, stride: usize) -> impl Iterator<Item = Value> {
-    x.1.into_iter().step_by(COPIES / stride.div_ceil(LANES))
-}
-
-/// Those, combined in pairs.
+/// The copies of a value, combined in pairs.
 fn merged<'t>(x: Traced<'t>, stride: usize, combine: impl Fn(Traced<'t>, Traced<'t>) -> Traced<'t>) -> Traced<'t> {
-    let mut level = SmallVec::<[_; COPIES]>::from_iter(distinct(x, stride).map(|copy| Lanes(x.0, [copy; COPIES])));
-    while level.len() > 1 {
-        level = level.chunks(2).map(|pair| combine(pair[0], pair[1])).collect();
-    }
-    level[0]
+    let [a, b, c, d] = x.1.map(|copy| Lanes(x.0, [copy; COPIES]));
+    if stride == STRIDE { combine(combine(a, b), combine(c, d)) } else { a }
 }
