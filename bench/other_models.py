@@ -16,35 +16,52 @@ def bert(x: KerasTensor) -> KerasTensor:
     return layers.Dense(768, activation="tanh")(x[:, 0])
 
 
-def conv1d(x: KerasTensor) -> KerasTensor:
-    for width, size, dilation in ((37, 7, 1), (53, 5, 2), (71, 3, 4)):
-        x = layers.Conv1D(width, size, padding="causal", dilation_rate=dilation, activation="relu")(x)
-        x = layers.MaxPooling1D(3)(x)
-    return layers.GlobalMaxPooling1D()(x)
+def wavenet(x: KerasTensor) -> KerasTensor:
+    """Gated, dilated 1-D convolutions with skip connections."""
+    x, skips = layers.Conv1D(43, 1)(x), []
+    for dilation in (1, 2, 4, 8, 16):
+        signal, gate = (
+            layers.Conv1D(43, 2, padding="causal", dilation_rate=dilation, activation=name)(x)
+            for name in ("tanh", "sigmoid")
+        )
+        skips.append(layers.Conv1D(43, 1)(signal * gate))
+        x = x + skips[-1]
+    return layers.GlobalAveragePooling1D()(layers.ReLU()(layers.Add()(skips)))
 
 
-def separable(x: KerasTensor) -> KerasTensor:
-    x = layers.Conv2D(19, 3, 2, padding="same", activation="relu")(x)
-    for width, size, stride in ((27, 3, 1), (45, 5, 2), (75, 3, 1)):
-        x = layers.SeparableConv2D(width, size, stride, padding="same", use_bias=False)(x)
-        x = layers.Activation("swish")(layers.BatchNormalization()(x))
+def convnext(x: KerasTensor) -> KerasTensor:
+    for width, patch in ((35, 4), (67, 2)):
+        x = layers.LayerNormalization()(layers.Conv2D(width, patch, patch)(x))
+        for _ in range(2):
+            mixed = layers.LayerNormalization()(layers.DepthwiseConv2D(7, padding="same")(x))
+            x = x + layers.Dense(width)(layers.Dense(4 * width, activation="gelu")(mixed))
     return layers.GlobalAveragePooling2D()(x)
 
 
-def unet(x: KerasTensor) -> KerasTensor:
-    fine = layers.Conv2D(13, 3, padding="same", activation="relu")(x)
-    coarse = layers.Conv2D(29, 5, padding="same", activation="relu")(layers.AveragePooling2D(2)(fine))
-    back = layers.Conv2DTranspose(11, 3, 2, padding="same", activation="relu")(coarse)
-    x = layers.Conv2D(7, 3, padding="same", activation="relu")(layers.Concatenate()([fine, back]))
-    return layers.Flatten()(layers.MaxPooling2D(4)(x))
+def inception(x: KerasTensor) -> KerasTensor:
+    def conv(x: KerasTensor, width: int, size: tuple[int, int]) -> KerasTensor:
+        return layers.ReLU()(layers.BatchNormalization()(layers.Conv2D(width, size, padding="same")(x)))
+
+    x = layers.MaxPooling2D(3, 2)(conv(x, 23, (5, 5)))
+    for width in (17, 31):
+        factored = conv(conv(conv(x, width, (1, 1)), width, (1, 7)), width + 2, (7, 1))
+        pooled = conv(layers.AveragePooling2D(3, 1, padding="same")(x), width - 4, (1, 1))
+        x = layers.Concatenate()([conv(x, width + 4, (1, 1)), conv(x, width, (3, 3)), factored, pooled])
+    return layers.GlobalAveragePooling2D()(x)
 
 
-def gru(x: KerasTensor) -> KerasTensor:
-    x = layers.Embedding(5003, 50)(x)
-    return layers.GRU(61)(layers.Bidirectional(layers.GRU(75, return_sequences=True))(x))
+def video(x: KerasTensor) -> KerasTensor:
+    for width in (11, 21, 39):
+        x = layers.MaxPooling3D((1, 2, 2))(layers.LeakyReLU()(layers.Conv3D(width, 3, padding="same")(x)))
+    return layers.GlobalAveragePooling3D()(x)
 
 
-def tabular(x: KerasTensor) -> KerasTensor:
-    for width in (517, 333, 129):
-        x = layers.Dropout(0.2)(layers.Activation("selu")(layers.BatchNormalization()(layers.Dense(width)(x))))
-    return x
+def mixer(x: KerasTensor) -> KerasTensor:
+    def perceptron(x: KerasTensor, hidden: int) -> KerasTensor:
+        return layers.Dense(x.shape[-1])(layers.Dropout(0.1)(layers.Dense(hidden, activation="gelu")(x)))
+
+    x = layers.Reshape((-1, 93))(layers.Conv2D(93, 5, 5)(x))
+    for _ in range(3):
+        x = x + layers.Permute((2, 1))(perceptron(layers.Permute((2, 1))(layers.LayerNormalization()(x)), 111))
+        x = x + perceptron(layers.LayerNormalization()(x), 277)
+    return layers.GlobalAveragePooling1D()(x)

@@ -79,10 +79,10 @@ WORKLOADS = {
     "recommender": Workload(recommender, partial(synthetic_ids, length=8, vocabulary=PRODUCTS), 512, 60),
 }
 OTHERS = {
-    "bert": Workload(other_models.bert, partial(synthetic_ids, length=48, vocabulary=other_models.BERT_WORDS), 5, 2),
-    "conv1d": Workload(other_models.conv1d, partial(synthetic_images, shape=(1001, 3)), 33, 10),
-    "separable": Workload(other_models.separable, partial(synthetic_images, shape=(61, 61, 3)), 27, 10),
-    "unet": Workload(other_models.unet, partial(synthetic_images, shape=(52, 44, 3)), 19, 10),
-    "gru": Workload(other_models.gru, partial(synthetic_ids, length=43, vocabulary=5003), 45, 10),
-    "tabular": Workload(other_models.tabular, partial(synthetic_images, shape=(301,)), 251, 40),
+    "bert": Workload(other_models.bert, partial(synthetic_ids, length=77, vocabulary=other_models.BERT_WORDS), 3, 2),
+    "wavenet": Workload(other_models.wavenet, partial(synthetic_images, shape=(757, 2)), 13, 10),
+    "convnext": Workload(other_models.convnext, partial(synthetic_images, shape=(76, 60, 3)), 21, 10),
+    "inception": Workload(other_models.inception, partial(synthetic_images, shape=(47, 39, 3)), 23, 10),
+    "video": Workload(other_models.video, partial(synthetic_images, shape=(9, 27, 33, 3)), 7, 10),
+    "mixer": Workload(other_models.mixer, partial(synthetic_images, shape=(35, 45, 3)), 37, 10),
 }

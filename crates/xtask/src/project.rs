@@ -1,6 +1,5 @@
 //! The workspace as Cargo sees it, and a shell at its root.
 
-use std::env::consts::EXE_SUFFIX;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -54,7 +53,7 @@ impl Project {
 
     /// Where a release build puts the `ringstep` program.
     pub fn program(&self) -> PathBuf {
-        self.target.join("release").join(format!("ringstep{EXE_SUFFIX}"))
+        self.target.join("release/ringstep")
     }
 
     /// The names of the packages that have the integration test `name`.

@@ -7,9 +7,7 @@ use xshell::cmd;
 
 use crate::project::Project;
 
-const SYSTEM_PYTHON: &str = if cfg!(windows) { "python" } else { "python3" };
-const VENV_PYTHON: &str = if cfg!(windows) { "Scripts/python.exe" } else { "bin/python" };
-const CONDA_PYTHON: &str = if cfg!(windows) { "python.exe" } else { "bin/python" };
+const PYTHON: &str = "bin/python";
 
 #[derive(Clone, Copy)]
 pub enum Environment {
@@ -44,7 +42,7 @@ impl Environment {
         let folder = project.target.join("python").join(self.name());
         let stamp = folder.join("installed-from.txt");
         let wanted = shell.read_file(requirements)?;
-        if !shell.read_file(&stamp).is_ok_and(|installed| installed == wanted) || !installer.python(&folder).exists() {
+        if !shell.read_file(&stamp).is_ok_and(|installed| installed == wanted) || !folder.join(PYTHON).exists() {
             shell.remove_path(&folder)?;
             installer.install(project, requirements, &folder).with_context(|| {
                 format!("cannot install {requirements} (set {variable} to use an interpreter that has those packages)")
@@ -52,7 +50,7 @@ impl Environment {
             // Written last, so that an interrupted install starts again.
             shell.write_file(&stamp, wanted)?;
         }
-        Ok(installer.python(&folder))
+        Ok(folder.join(PYTHON))
     }
 
     fn name(self) -> &'static str {
@@ -86,13 +84,6 @@ impl Environment {
 }
 
 impl Installer {
-    fn python(&self, folder: &Path) -> PathBuf {
-        folder.join(match self {
-            Self::PipLocked | Self::Pip => VENV_PYTHON,
-            Self::Micromamba => CONDA_PYTHON,
-        })
-    }
-
     fn install(&self, project: &Project, requirements: &str, folder: &Path) -> Result<()> {
         let shell = &project.shell;
         if let Self::Micromamba = self {
@@ -101,9 +92,9 @@ impl Installer {
                 .arg(folder)
                 .run()?;
         } else {
-            let python = self.python(folder);
+            let python = folder.join(PYTHON);
             let no_deps = matches!(self, Self::PipLocked).then_some("--no-deps");
-            cmd!(shell, "{SYSTEM_PYTHON} -m venv {folder}").run()?;
+            cmd!(shell, "python3 -m venv {folder}").run()?;
             cmd!(shell, "{python} -m pip install --quiet --disable-pip-version-check {no_deps...} -r {requirements}")
                 .run()?;
         }

@@ -9,7 +9,7 @@ use clap::{Args, ValueEnum};
 use serde::Deserialize;
 use xshell::{Cmd, cmd};
 
-use super::measure::{alternate, json_lines_together, loopback_only, median};
+use super::measure::{alternate, geometric_mean, json_lines_together, loopback_only, median};
 use super::report::table;
 use crate::project::Project;
 use crate::python::Environment;
@@ -199,7 +199,7 @@ fn report(ranks: usize, bytes: &[usize], times: &[(Contestant, Vec<f64>)]) -> St
     for (ours, title, peers) in MATCHES {
         let ratios = (0..bytes.len()).map(|index| Some(best(peers, index)? / best(&[ours], index)?));
         let Some(ratios) = ratios.collect::<Option<Vec<f64>>>() else { continue };
-        let mean = ratios.iter().product::<f64>().powf(1.0 / ratios.len() as f64);
+        let mean = geometric_mean(ratios.iter().copied());
         rows.push(row(title, ratios.iter().map(|ratio| format!("{ratio:.2}x")).collect(), &format!("{mean:.2}x")));
     }
     table(&Vec::from_iter((0..rows[0].len()).map(|column| rows.iter().map(|row| row[column].clone()).collect())))

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use xshell::cmd;
 
-use super::measure::json_lines;
+use super::measure::{geometric_mean, json_lines};
 use super::report::table;
 use crate::dist;
 use crate::project::Project;
@@ -40,7 +40,7 @@ pub fn run(project: &Project, module: &str, folders: &[PathBuf], options: &Optio
         ];
         columns.iter_mut().zip(cells).for_each(|(column, cell)| column.push(cell));
     }
-    let mean = (cases.iter().map(|case| ratio(case).ln()).sum::<f64>() / cases.len() as f64).exp();
+    let mean = geometric_mean(cases.iter().map(ratio));
     let slower = cases.iter().filter(|case| ratio(case) < 1.0).count();
     println!("{}\n\nGeometric mean: {mean:.2}x. Slower: {slower} of {}.", table(&columns), cases.len());
     Ok(())

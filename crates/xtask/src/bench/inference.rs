@@ -8,7 +8,7 @@ use clap::Args;
 use serde::de::DeserializeOwned;
 use xshell::cmd;
 
-use super::measure::{alternate_many, json_lines};
+use super::measure::{alternate_many, geometric_mean, json_lines};
 use super::report::table;
 use crate::dist;
 use crate::project::Project;
@@ -81,8 +81,8 @@ pub fn run(project: &Project, options: &Options) -> Result<()> {
     let times = Vec::from_iter(lines.iter().map(|own| Vec::from_iter(own.iter().copied().skip(1).step_by(2))));
     println!("{}\n", compared("ms a call", titles, &times));
     for (runtime, own) in RUNTIMES.iter().zip(&times).skip(1) {
-        let logarithms: f64 = own.iter().zip(&times[0]).map(|(theirs, ours)| (theirs / ours).ln()).sum();
-        println!("Geometric mean against {runtime}: {:.2}x", (logarithms / own.len() as f64).exp());
+        let mean = geometric_mean(own.iter().zip(&times[0]).map(|(theirs, ours)| theirs / ours));
+        println!("Geometric mean against {runtime}: {mean:.2}x");
     }
 
     if let Some(folder) = folders.iter().find(|folder| folder.ends_with(COLD_MODEL)).map(std::slice::from_ref) {

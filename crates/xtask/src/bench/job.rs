@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use xshell::cmd;
 
-use super::measure::{alternate, loopback_only};
+use super::measure::{alternate, geometric_mean, loopback_only};
 use super::report::table;
 use super::workload::{Mode, WORKLOADS, Workload};
 use crate::project::Project;
@@ -55,7 +55,7 @@ pub fn run(project: &Project, options: &Options) -> Result<()> {
             format!("{:.2}x", theirs / ours),
         ]);
     }
-    let mean = ratios.iter().product::<f64>().powf(1.0 / ratios.len() as f64);
+    let mean = geometric_mean(ratios.iter().copied());
     println!("{}\n\nThe geometric mean of the ratios is {mean:.2}x.", table(&columns));
     Ok(())
 }

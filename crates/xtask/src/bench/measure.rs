@@ -50,6 +50,11 @@ pub fn median(mut samples: Vec<f64>) -> f64 {
     (samples[(samples.len() - 1) / 2] + samples[samples.len() / 2]) / 2.0
 }
 
+pub fn geometric_mean(ratios: impl IntoIterator<Item = f64>) -> f64 {
+    let logarithms = Vec::from_iter(ratios.into_iter().map(f64::ln));
+    (logarithms.iter().sum::<f64>() / logarithms.len() as f64).exp()
+}
+
 /// The start of a command that runs the rest of its arguments on a network that has only loopback. Other launchers
 /// listen on every interface, and admit anyone.
 pub fn loopback_only(shell: &Shell) -> Cmd<'_> {

@@ -16,11 +16,11 @@ mod workload;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::{Args, Subcommand};
+use clap::{Parser, Subcommand};
 
 use crate::project::Project;
 
-#[derive(Args)]
+#[derive(Parser)]
 #[command(args_conflicts_with_subcommands = true)]
 pub struct Options {
     #[command(subcommand)]
@@ -31,6 +31,13 @@ pub struct Options {
 
 #[derive(Subcommand)]
 enum Suite {
+    /// Training, its memory, the other models, inference and single ops, and the models of these corpus folders
+    All {
+        folders: Vec<String>,
+        /// How many turns each contestant gets in training
+        #[arg(long, default_value = "3")]
+        rounds: String,
+    },
     /// Training steps of six models (the default)
     Train(train::Options),
     /// Calls of six models from Python, and the start of a process
@@ -65,7 +72,29 @@ pub fn run(project: &Project, options: Options) -> Result<()> {
     project.shell.set_var("JAX_PLATFORMS", "cpu");
     project.shell.set_var("TF_CPP_MIN_LOG_LEVEL", "2");
     println!("{}\n", report::machine()?);
+    run_suite(project, options)
+}
+
+fn run_all(project: &Project, folders: &[String], rounds: &str) -> Result<()> {
+    let beside_tensorflow = ["--peers", "tensorflow", "--modes", "label", "--rounds", rounds];
+    let suites = [
+        vec!["train", "--rounds", rounds],
+        [&["train", "--memory"], &beside_tensorflow[..]].concat(),
+        [&["train"], &workload::OTHERS[..], &beside_tensorflow].concat(),
+        vec!["inference"],
+        vec!["ops"],
+    ];
+    let corpus = Vec::from_iter(["corpus"].into_iter().chain(folders.iter().map(String::as_str)));
+    for words in suites.into_iter().chain((!folders.is_empty()).then_some(corpus)) {
+        println!("\n## {}\n", words.join(" "));
+        run_suite(project, Options::try_parse_from(["bench"].into_iter().chain(words))?)?;
+    }
+    Ok(())
+}
+
+fn run_suite(project: &Project, options: Options) -> Result<()> {
     match options.suite.unwrap_or(Suite::Train(options.train)) {
+        Suite::All { folders, rounds } => run_all(project, &folders, &rounds),
         Suite::Train(options) => train::run(project, &options),
         Suite::Inference(options) => inference::run(project, &options),
         Suite::C(options) => c::run(project, &options),

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use xshell::cmd;
 
-use super::measure::{alternate, json_lines};
+use super::measure::{alternate, json_lines, loopback_only};
 use super::report::table;
 use crate::project::Project;
 use crate::python::Environment;
@@ -38,14 +38,12 @@ pub fn run(project: &Project, options: &Options) -> Result<()> {
     let greeting = worker.stdout.take().and_then(|output| BufReader::new(output).lines().next()?.ok());
     let address = greeting.as_ref().and_then(|line| line.split(' ').next_back()).context("the worker did not start")?;
 
-    // TensorFlow's server admits anybody on any interface, so it gets a network of its own.
-    let isolated = ["--map-root-user", "--net", "sh", "-c", "ip link set lo up && exec \"$@\"", "sh"];
     let contestants =
         Vec::from_iter(options.floats.iter().flat_map(|floats| [true, false].map(|ours| (ours, floats.to_string()))));
     let times = alternate(&contestants, options.rounds, |(is_ours, floats)| {
         let command = match is_ours {
             true => cmd!(shell, "{client} {address} {floats} {seconds}"),
-            false => cmd!(shell, "unshare {isolated...} {python} -m bench.time_remote_call {floats} {seconds}"),
+            false => loopback_only(shell).arg(&python).args(["-m", "bench.time_remote_call", floats, &seconds]),
         };
         json_lines(command)?.pop().context("no time was printed")
     });

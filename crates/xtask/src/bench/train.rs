@@ -150,7 +150,7 @@ impl<'a> Workload<'a> {
     }
 }
 
-/// The peer's figure leaves out what its imports take. Ours is the whole process's.
+/// Each figure leaves out the peak of a process that only starts and prints its help.
 fn compare_memory(workloads: &[Workload], options: &Options) -> Result<()> {
     let (project, peer) = (workloads[0].project, *options.peers.first().context("--memory needs a peer")?);
     let python = peer.environment().python(project)?;
@@ -162,10 +162,11 @@ fn compare_memory(workloads: &[Workload], options: &Options) -> Result<()> {
             .pop()
             .context("no figure")
     };
+    let ours_at_start = peak(workloads[0].ringstep(options.modes[0], "trained").arg("--help"))?;
     let at_start = peak(workloads[0].peer(peer, &python).arg("--help"))?;
     let mut columns = vec![["peak MB", "ringstep", peer.name(), "ratio"].map(String::from).into()];
     for workload in workloads {
-        let ours = peak(workload.ringstep(options.modes[0], "trained"))?;
+        let ours = peak(workload.ringstep(options.modes[0], "trained"))? - ours_at_start;
         let theirs = peak(workload.peer(peer, &python))? - at_start;
         columns.push(vec![
             workload.name.into(),
@@ -174,7 +175,22 @@ fn compare_memory(workloads: &[Workload], options: &Options) -> Result<()> {
             format!("{:.2}x", theirs / ours),
         ]);
     }
-    println!("{}", table(&columns));
+    println!("{}\n\nLeft out: {ours_at_start:.0} MB of ours and {at_start:.0} of theirs.", table(&columns));
+    Ok(())
+}
+
+#[cfg(target_arch = "x86_64")]
+fn compare_vector_widths(workloads: &[Workload], rounds: NonZeroUsize) -> Result<()> {
+    if !is_x86_feature_detected!("avx512f") {
+        println!("\nThis processor has no AVX-512 to compare AVX2 with.");
+        return Ok(());
+    }
+    for workload in workloads {
+        let time =
+            |isa: &&str| workload.best_step(isa, workload.ringstep(Mode::Label, "trained").env("RINGSTEP_ISA", isa));
+        let times = alternate(&["avx512", "avx2"], rounds, time).into_iter().collect::<Result<Vec<_>>>()?;
+        println!("{}: AVX2 keeps {:.0}% of AVX-512's speed", workload.name, 100.0 * times[0] / times[1]);
+    }
     Ok(())
 }
 
@@ -201,5 +217,7 @@ pub fn run(project: &Project, options: &Options) -> Result<()> {
     if let Some(workload) = workloads.iter().find(|workload| workload.name == SCALING_WORKLOAD) {
         println!("\n{}", workload.scaling(options.rounds)?);
     }
+    #[cfg(target_arch = "x86_64")]
+    compare_vector_widths(&workloads, options.rounds)?;
     Ok(())
 }
