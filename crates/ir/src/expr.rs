@@ -196,7 +196,7 @@ impl<'b> Expr<'b> {
 
     /// Whether the elements are floats or complex numbers, which are what gradients can reach.
     pub fn is_inexact(self) -> bool {
-        self.dtype().is_float() || self.dtype().is_complex()
+        self.dtype().is_inexact()
     }
 
     /// `self * self`.

@@ -56,7 +56,7 @@ fn carries_gradient(node: &Node) -> bool {
             false
         }
         Prim::Override(..) | Prim::Scan(_) => true,
-        _ => node.ty.dtype.is_float() || node.ty.dtype.is_complex(),
+        _ => node.ty.dtype.is_inexact(),
     }
 }
 

@@ -13,7 +13,7 @@ impl UnaryOp {
             Self::Sign => is_real(dtype) || dtype.is_complex(),
             Self::Abs | Self::Relu | Self::Floor | Self::Ceil | Self::Round => is_real(dtype),
             Self::Erf | Self::Erfc => dtype.is_float(),
-            _ => dtype.is_float() || dtype.is_complex(),
+            _ => dtype.is_inexact(),
         }
     }
 }

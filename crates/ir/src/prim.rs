@@ -97,6 +97,11 @@ pub enum Prim {
 }
 
 impl Prim {
+    /// Whether it only picks or rearranges its operand's elements by strides.
+    pub fn is_view(&self) -> bool {
+        matches!(self, Self::Reshape(_) | Self::Transpose(_) | Self::Broadcast(_) | Self::Slice(_))
+    }
+
     /// Whether each element of the result depends only on the same element of each operand.
     pub fn is_elementwise(&self, operand: DType) -> bool {
         match self {
@@ -163,6 +168,15 @@ impl Span {
     /// Spans that take all of every axis.
     pub fn whole(shape: &Shape) -> Vec<Self> {
         shape.iter().map(|&size| (0..size).into()).collect()
+    }
+
+    /// Where each part lies in a concatenation along `axis`, given their shapes.
+    pub fn of_parts<'s>(parts: impl IntoIterator<Item = &'s Shape>, axis: usize) -> impl Iterator<Item = Vec<Self>> {
+        parts.into_iter().scan(0, move |end, shape| {
+            let mut spans = Self::whole(shape);
+            spans[axis].start = std::mem::replace(end, *end + shape[axis]);
+            Some(spans)
+        })
     }
 }
 

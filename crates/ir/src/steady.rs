@@ -18,10 +18,6 @@ pub struct Hoisted {
     pub rest: Graph,
 }
 
-fn is_view(prim: &Prim) -> bool {
-    matches!(prim, Prim::Reshape(_) | Prim::Transpose(_) | Prim::Broadcast(_) | Prim::Slice(_))
-}
-
 /// For each value that can be kept, how many distinct elements it has. None is larger than what it is made from.
 fn steady_sizes(graph: &Graph, steady: &[bool]) -> Vec<Option<usize>> {
     let mut sizes: Vec<Option<usize>> = Vec::with_capacity(graph.nodes.len());
@@ -32,7 +28,7 @@ fn steady_sizes(graph: &Graph, steady: &[bool]) -> Vec<Option<usize>> {
             &Prim::Param(index, _) => steady[index].then_some(count),
             Prim::Const(_) => Some(count),
             Prim::Scan(_) | Prim::Check(_) => None,
-            prim if is_view(prim) => read.map(|read| read.min(count)),
+            prim if prim.is_view() => read.map(|read| read.min(count)),
             _ => read.filter(|&read| count <= read && node.ty.dtype.is_plain()).map(|_| count),
         });
     }
@@ -45,7 +41,7 @@ pub fn hoist(graph: &Graph, steady: &[bool]) -> Result<Option<Hoisted>> {
     let sizes = steady_sizes(graph, steady);
     let (mut is_read, mut kept) = (vec![false; graph.nodes.len()], Vec::new());
     for (value, node) in graph.iter().rev() {
-        if sizes[value.index()].is_none() || (is_read[value.index()] && is_view(&node.prim)) {
+        if sizes[value.index()].is_none() || (is_read[value.index()] && node.prim.is_view()) {
             node.operands.iter().for_each(|operand| is_read[operand.index()] = true);
         } else if is_read[value.index()] && !node.operands.is_empty() {
             kept.push(value);

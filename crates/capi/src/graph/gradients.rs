@@ -39,7 +39,7 @@ impl Graph {
     }
 
     fn is_inexact(&self, port: Port) -> bool {
-        self.has_dtype(port, |dtype| dtype.is_float() || dtype.is_complex())
+        self.has_dtype(port, ringstep_tensor::DType::is_inexact)
     }
 
     fn carries_gradient(&self, port: Port) -> bool {

@@ -152,7 +152,7 @@ impl Planner<'_, '_> {
     }
 
     fn constant(&mut self, tensor: &Tensor) -> Place {
-        let (offset, bytes) = (self.plan.constant_bytes, tensor.count() * tensor.dtype().size());
+        let (offset, bytes) = (self.plan.constant_bytes, tensor.byte_len());
         self.plan.constants.push((offset, tensor.clone()));
         self.plan.constant_bytes += bytes.next_multiple_of(ALIGNMENT);
         Place::new(Base::Constants, offset)
@@ -225,11 +225,8 @@ impl Planner<'_, '_> {
                 self.pass(Pass::copying(from, to));
             }
             (&Prim::Concat(axis), _) => {
-                let (whole, mut spans) = (Layout::contiguous(&ty.shape), Span::whole(&ty.shape));
-                spans[axis].len = 0;
-                for (part, own) in operands {
-                    let start = spans[axis].start + spans[axis].len;
-                    spans[axis] = (start..start + own.shape[axis]).into();
+                let (whole, shapes) = (Layout::contiguous(&ty.shape), operands.iter().map(|(_, own)| &own.shape));
+                for ((part, _), spans) in operands.iter().zip(Span::of_parts(shapes, axis)) {
                     self.pass(Pass::copying(part.clone(), target.with(whole.slice(&spans))));
                 }
             }

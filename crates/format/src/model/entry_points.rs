@@ -14,8 +14,6 @@ use crate::proto::{AssetFileDef, GraphDef, Message, MetaGraphDef, TensorInfo};
 
 const INIT_OP_KEY: &str = "__saved_model_init_op";
 const TRAIN_OP_KEY: &str = "__saved_model_train_op";
-/// Up to this graph version, a shape with no axes also stood for an unknown one.
-const LAST_VERSION_WITHOUT_SCALAR_SHAPES: i32 = 21;
 
 /// One way to call a model. Both lists are sorted by name.
 #[derive(Clone, Debug, PartialEq)]
@@ -91,8 +89,7 @@ pub fn assets(meta: &MetaGraphDef, folder: &Path) -> Result<Vec<Asset>> {
 }
 
 pub fn signatures(meta: &MetaGraphDef, graph: &GraphDef, nodes: &Nodes) -> Result<BTreeMap<String, Signature>> {
-    let version = graph.versions.as_ref().map_or(0, |versions| versions.producer);
-    let reader = SpecReader { nodes, has_scalar_shapes: version > LAST_VERSION_WITHOUT_SCALAR_SHAPES };
+    let reader = SpecReader { nodes, has_scalar_shapes: graph.has_scalar_shapes() };
     let mut signatures = BTreeMap::new();
     for (key, def) in meta.signature_def.iter().filter(|(key, _)| *key != INIT_OP_KEY && *key != TRAIN_OP_KEY) {
         let specs = |infos| reader.specs(infos).context(|| format!("signature `{key}`"));

@@ -24,6 +24,13 @@ pub fn carried_dtype(number: i32) -> Result<DType> {
     }
 }
 
+impl super::GraphDef {
+    /// Whether a shape with no axes is a scalar's. In older graphs it also stood for an unknown one.
+    pub fn has_scalar_shapes(&self) -> bool {
+        self.versions.as_ref().is_some_and(|versions| versions.producer > 21)
+    }
+}
+
 impl NodeDef {
     /// The value of an attribute, if the file sets it.
     pub fn attr_value(&self, name: &str) -> Option<&Value> {

@@ -36,8 +36,7 @@ impl Step {
 
         // Views are made again from what they view, and an inner loop is run again, rather than being stored.
         let is_stored = |prim: &Prim| {
-            !matches!(prim, Prim::Const(_) | Prim::Marker(_) | Prim::Scan(_) | Prim::Override(..))
-                && !matches!(prim, Prim::Reshape(_) | Prim::Transpose(_) | Prim::Broadcast(_) | Prim::Slice(_))
+            !matches!(prim, Prim::Const(_) | Prim::Marker(_) | Prim::Scan(_) | Prim::Override(..)) && !prim.is_view()
         };
         let originals = body
             .iter()
@@ -62,7 +61,7 @@ pub(crate) fn backward<'b>(
     let is_carried = |param: usize| {
         param < scan.carries && {
             let dtype = body.params[param].dtype;
-            dtype.is_float() || dtype.is_complex()
+            dtype.is_inexact()
         }
     };
     let wanted: Vec<_> = (0..operands.len()).map(|param| is_carried(param) || is_active(operands[param])).collect();

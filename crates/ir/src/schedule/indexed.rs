@@ -34,12 +34,8 @@ impl Fuser<'_> {
         if !suits || !parts.iter().any(|&part| self.is_pending(part)) {
             return None;
         }
-        let (whole, mut spans) = (self.next_result(&node.ty), Span::whole(&node.ty.shape));
-        let mut steps = Vec::new();
-        spans[axis].len = 0;
-        for &part in parts {
-            let start = spans[axis].start + spans[axis].len;
-            spans[axis] = (start..start + graph[part].ty.shape[axis]).into();
+        let (whole, mut steps) = (self.next_result(&node.ty), Vec::new());
+        for (&part, spans) in parts.iter().zip(Span::of_parts(parts.iter().map(|&part| &graph[part].ty.shape), axis)) {
             let placed = self.place(part, None);
             // The slower kind of group writes only contiguous views, so another takes the part from it.
             let (step, member) = if self.general.contains(&placed.0) { self.place(part, None) } else { placed };

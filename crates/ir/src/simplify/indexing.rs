@@ -72,7 +72,7 @@ pub(super) fn slice_of_concat<'b>(spans: &[Span], joined: Expr<'b>, axis: usize)
 }
 
 /// What is padded with zeros, and where.
-fn zero_padded(x: Expr<'_>) -> Option<(Expr<'_>, Vec<Span>)> {
+pub(super) fn zero_padded(x: Expr<'_>) -> Option<(Expr<'_>, Vec<Span>)> {
     let operands = x.operands_if(|prim| matches!(prim, Prim::Pad(..))).filter(|operands| operands[1].is_all(0.0))?;
     if let Prim::Pad(spans, _) = x.node().prim { Some((operands[0], spans)) } else { None }
 }

@@ -19,7 +19,7 @@ pub(crate) fn rewrite<'b>(prim: &Prim, operands: &[Expr<'b>], ty: &Type) -> Resu
         return Ok(Some(hoisted));
     }
     match prim {
-        Prim::Reshape(_) | Prim::Transpose(_) | Prim::Broadcast(_) | Prim::Slice(_) => layout(prim, x, ty),
+        _ if prim.is_view() => layout(prim, x, ty),
         Prim::Binary(BinaryOp::Pow) if operands[1].is_all(2.0) => Ok(Some(x.square())),
         Prim::Binary(BinaryOp::Pow) if operands[1].is_all(3.0) => Ok(Some(x.square() * x)),
         Prim::Unary(UnaryOp::Conj) => Ok(x.operands_if(|inner| inner == prim).map(|inner| inner[0])),

@@ -26,9 +26,8 @@ fn narrowed(window: &Window, spans: &[Span], shape: &Shape) -> Option<Window> {
 
 /// The image that `x` pads with zeros, and the window that reads that instead.
 fn unpadded<'b>(x: Expr<'b>, window: &Window) -> Option<(Expr<'b>, Window)> {
-    let operands = x.operands_if(|prim| matches!(prim, Prim::Pad(..))).filter(|operands| operands[1].is_all(0.0))?;
-    let Prim::Pad(spans, shape) = x.node().prim else { return None };
-    Some((operands[0], narrowed(window, &spans, &shape)?))
+    let (image, spans) = super::indexing::zero_padded(x)?;
+    Some((image, narrowed(window, &spans, &x.shape())?))
 }
 
 pub(super) fn conv_of_padded<'b>(conv: &Conv, operands: &[Expr<'b>]) -> Result<Option<Expr<'b>>> {

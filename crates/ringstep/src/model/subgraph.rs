@@ -33,14 +33,11 @@ fn output_dtype(node: &NodeDef, port: usize) -> Option<DType> {
 impl Model {
     /// What a placeholder takes.
     fn placeholder_info(&self, node: &NodeDef) -> Result<TensorInfo> {
-        // Up to this graph version, a shape with no axes also stood for an unknown one.
-        const LAST_VERSION_WITHOUT_SCALARS: i32 = 21;
-        let version = self.file().graph().versions.as_ref().map_or(0, |versions| versions.producer);
         let Some(&Value::Type(dtype)) = node.attr_value("dtype") else {
             bail!(InvalidArgument, "the placeholder `{}` has no dtype", node.name);
         };
         let shape = match node.attr_value("shape") {
-            Some(Value::Shape(shape)) if version > LAST_VERSION_WITHOUT_SCALARS || !shape.dim.is_empty() => {
+            Some(Value::Shape(shape)) if self.file().graph().has_scalar_shapes() || !shape.dim.is_empty() => {
                 shape.to_partial()?
             }
             _ => PartialShape(None),

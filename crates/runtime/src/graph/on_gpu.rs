@@ -39,7 +39,7 @@ pub(super) fn precompile(region: &Compiled, precision: Precision) -> Result<()> 
 
 /// Copies the variables that a region only reads to the GPU, where they stay until they are assigned.
 pub(super) fn settle_variables(region: &Compiled, slots: &[Option<Tensor>], gpu: &Gpu) -> Result<()> {
-    let should_move = |value: &Tensor| value.count() * value.dtype().size() > TRAVELLING_BYTES && !gpu.holds(value);
+    let should_move = |value: &Tensor| value.byte_len() > TRAVELLING_BYTES && !gpu.holds(value);
     for source in &region.params {
         let Source::Variable(index) = *source else { continue };
         let (holder, None) = &region.variables[index] else { continue };
