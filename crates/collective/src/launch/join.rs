@@ -81,7 +81,7 @@ impl Ticket {
             contact,
         };
 
-        let mut reception = Reception::new(hello, patience);
+        let mut reception = Reception::new(hello.clone(), patience);
         let mut form = || {
             let seating = match self.rank {
                 0 => {
@@ -90,7 +90,7 @@ impl Ticket {
                 }
                 _ => reception.attend(venue, &self.identity, &secret)?,
             };
-            let layout = Layout::new(&seating.processes, transport)?;
+            let layout = seating.layout_for(&hello).context(|| "rank 0 sent a malformed seating")?;
             let island = &layout.islands.members[layout.islands.of_member[layout.members_of(self.rank).start]];
             let makes_file = layout.tasks[island[0]] == self.rank && island.len() > members;
             let file = makes_file.then(|| Board::create_file(island.len())).transpose()?;
@@ -159,4 +159,53 @@ fn assemble(
     };
     let members = links.into_iter().map(reach).collect();
     Group::assemble(roster, Alarm::new(lines, Some(board)), seating.cores, members)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use ringstep_tensor::{Code, Error};
+
+    use super::*;
+    use crate::launch::doors::Arrival;
+
+    const SECRET: &str = "a secret that both ends of this test hold";
+
+    /// The error of rank 1 of 2, when rank 0 seats it so and gives it the contacts of these `neighbours`.
+    fn error_when_seated(processes: &[(usize, usize)], neighbours: &[usize]) -> Error {
+        let (secret, listener) =
+            (Secret::from_text(SECRET, "a test"), doors::listen(&[(Ipv4Addr::LOCALHOST, 0).into()]));
+        let secret = secret.unwrap().derive("job", &[]);
+        let mut doors = Doors::open(Secret::fresh_text().unwrap(), Some(listener.unwrap()), &secret).unwrap();
+        let ticket = Ticket::new(1, 2, &format!("127.0.0.1:{}", doors.port)).unwrap().with_secret(SECRET).unwrap();
+        let joining = std::thread::spawn(move || ticket.join(Transport::Auto, 1));
+        let Ok(Some(Arrival { mut channel, message: Message::Hello(hello), .. })) =
+            doors.admit(false, Duration::from_secs(60))
+        else {
+            panic!("rank 1 did not say hello")
+        };
+        let neighbours = neighbours.iter().map(|&rank| (rank, hello.contact.clone())).collect();
+        let seating = Seating { processes: processes.into(), neighbours, cores: 1.0, is_crowded: false };
+        channel.send(&Message::Seating(seating)).unwrap();
+        joining.join().unwrap().unwrap_err()
+    }
+
+    #[test]
+    fn a_malformed_seating_is_an_error() {
+        for (processes, neighbours, part) in [
+            (&[][..], &[0, 1][..], "does not seat"),
+            (&[(0, 1); 3], &[0, 1, 2], "does not seat"),
+            (&[(0, 1), (0, 2)], &[0, 1], "does not seat"),
+            (&[(0, 0), (0, 1)], &[0, 1], "rank 0 has no members"),
+            (&[(0, usize::MAX), (1, 1)], &[0, 1], "a job can have"),
+            (&[(1, 1), (0, 1)], &[0, 1], "not numbered"),
+            (&[(0, 1), (usize::MAX, 1)], &[0, 1], "not numbered"),
+            (&[(0, 1), (1, 1)], &[1], "how to call rank 0"),
+            (&[(0, 1), (0, 1)], &[0], "how to call rank 1"),
+        ] {
+            let error = error_when_seated(processes, neighbours);
+            assert!(error.code() == Code::InvalidArgument && error.message().contains(part), "{processes:?}: {error}");
+        }
+    }
 }

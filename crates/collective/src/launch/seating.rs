@@ -65,8 +65,28 @@ pub struct Layout {
     pub islands: Islands,
 }
 
+impl Seating {
+    /// The job's layout, if this can be the seating of the process that said `hello`.
+    pub fn layout_for(&self, hello: &Hello) -> Result<Layout> {
+        let Self { processes, neighbours, .. } = self;
+        let is_ours = processes.len() == hello.size && processes[hello.rank].1 == hello.members;
+        ensure!(is_ours, "it does not seat {} members of rank {} among {}", hello.members, hello.rank, hello.size);
+        let layout = Layout::new(processes, hello.transport)?;
+        for process in layout.wires(hello.rank).into_iter().flat_map(|wire| layout.ends(wire)) {
+            ensure!(neighbours.contains_key(&process), "it does not say how to call rank {process}");
+        }
+        Ok(layout)
+    }
+}
+
 impl Layout {
-    pub fn new(processes: &[(usize, usize)], transport: Transport) -> Result<Self> {
+    fn new(processes: &[(usize, usize)], transport: Transport) -> Result<Self> {
+        let mut hosts = 0;
+        for (rank, &(host, members)) in processes.iter().enumerate() {
+            ensure!(members > 0, "rank {rank} has no members");
+            ensure!(host <= hosts, "the hosts are not numbered in the order of their ranks");
+            hosts = hosts.max(host + 1);
+        }
         let total = processes.iter().fold(0_usize, |total, &(_, members)| total.saturating_add(members));
         ensure!(total <= MAX_MEMBERS, "a job can have {MAX_MEMBERS} members, not {total}");
         let tasks = Vec::from_iter((0..processes.len()).flat_map(|process| vec![process; processes[process].1]));

@@ -8,7 +8,8 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-/// Up to this many members all have links to each other, and keep to the ring. That is fewer than 1,024 members have.
+/// Up to this many members all have links to each other, and keep to the ring. Each then has fewer links than one
+/// of 1,024 members has.
 const MOST_IN_A_MESH: usize = 16;
 
 /// What one member sends and receives at the same time. Blocks may count past the last, and then start again.
