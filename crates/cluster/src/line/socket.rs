@@ -74,11 +74,13 @@ impl Write for Stream {
 pub struct Socket {
     stream: BufReader<Stream>,
     tls: Option<rustls::Connection>,
+    /// What hyper has been given since it last had to wait.
+    read_in_turn: usize,
 }
 
 impl Socket {
     pub fn new(Secured { socket, tls }: Secured<TcpStream>, readiness: Arc<Readiness>) -> Self {
-        Self { stream: BufReader::with_capacity(READ_BYTES, Stream { socket, readiness }), tls }
+        Self { stream: BufReader::with_capacity(READ_BYTES, Stream { socket, readiness }), tls, read_in_turn: 0 }
     }
 
     fn attempt<T>(&mut self, cx: &Context, work: impl FnOnce(&mut Self) -> io::Result<T>) -> Poll<io::Result<T>> {
@@ -89,7 +91,7 @@ impl Socket {
         }
     }
 
-    fn read(&mut self, room: &mut ReadBufCursor) -> io::Result<()> {
+    fn read(&mut self, room: &mut ReadBufCursor) -> io::Result<usize> {
         let Some(tls) = &mut self.tls else { return pour(&mut self.stream, room) };
         loop {
             match pour(&mut tls.reader(), room) {
@@ -117,17 +119,23 @@ impl Socket {
     }
 }
 
-fn pour(source: &mut impl BufRead, room: &mut ReadBufCursor) -> io::Result<()> {
+fn pour(source: &mut impl BufRead, room: &mut ReadBufCursor) -> io::Result<usize> {
     let bytes = source.fill_buf()?;
     let count = bytes.len().min(room.remaining());
     room.put_slice(&bytes[..count]);
     source.consume(count);
-    Ok(())
+    Ok(count)
 }
 
 impl hyper::rt::Read for Socket {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, mut room: ReadBufCursor) -> Poll<io::Result<()>> {
-        self.attempt(cx, |socket| socket.read(&mut room))
+        // Left to itself, hyper queues all that has come, in fresh memory and out of the cache, before any is used.
+        let earlier = std::mem::take(&mut self.read_in_turn);
+        if earlier >= READ_BYTES {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        self.attempt(cx, |socket| socket.read(&mut room).map(|count| socket.read_in_turn = earlier + count))
     }
 }
 
