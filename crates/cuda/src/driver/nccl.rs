@@ -147,7 +147,10 @@ impl Communicator {
 
 impl Drop for Communicator {
     fn drop(&mut self) {
-        // SAFETY: it is ended once.
-        self.card.release(|| unsafe { (self.functions.abort)(self.handle.0) });
+        // Not by `Card::release`: another thread may be in there, freeing memory, which waits for what this ends.
+        if let Ok(_entered) = self.card.enter() {
+            // SAFETY: it is ended once.
+            unsafe { (self.functions.abort)(self.handle.0) };
+        }
     }
 }
