@@ -53,8 +53,7 @@ pub(crate) fn images(sources: &[&str], architecture: &str) -> Result<Vec<Vec<u8>
 fn image(source: &str, options: &[String]) -> Result<Vec<u8>> {
     let source = format!("{PRELUDE}{source}");
     let key = digest(&SHA256, format!("{:?} {options:?}\n{source}", nvrtc::version()?).as_bytes());
-    let name: String = key.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-    let path = folder().map(|folder| folder.join(name).with_extension(EXTENSION));
+    let path = folder().map(|folder| folder.join(hex::encode(key)).with_extension(EXTENSION));
     if let Some(image) = path.as_deref().and_then(read) {
         return Ok(image);
     }

@@ -3,11 +3,11 @@
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ringstep_collective::{Call, Finish, Group, Merge, Reduction};
+use ringstep_collective::{Call, Group};
 use ringstep_cpu::timeline;
 use ringstep_ir::eval::{self, evaluate_into};
-use ringstep_ir::{BinaryOp, Collective, Prim, Type};
-use ringstep_tensor::{DType, Result, Tensor, bail, error};
+use ringstep_ir::{BinaryOp, Collective, Prim};
+use ringstep_tensor::{DType, Result, Tensor, error};
 use ringstep_threads::FlushDenormals;
 use smallvec::SmallVec;
 
@@ -186,7 +186,7 @@ impl<'a> Run<'a> {
             return Ok(());
         }
         let values = operands.iter().map(|(view, _)| self.download(view, stream)).collect::<Result<Vec<_>>>()?;
-        let types = operands.iter().map(|(_, ty): &(View, Type)| ty);
+        let types = operands.iter().map(|(_, ty)| ty);
         let operands = Vec::from_iter(types.zip(&values).map(|(ty, value)| eval::Operand { ty, bytes: value.bytes() }));
         let mut result = match prim {
             Prim::Scatter(..) => self.download(target, stream)?,
@@ -204,27 +204,23 @@ impl<'a> Run<'a> {
     fn transfer(&mut self, collective: Collective, input: &View, output: &View, stream: &mut Stream) -> Result<()> {
         let (group, dtype, addresses) =
             (self.group()?, input.dtype, [input, output].map(|view| self.address(&view.place)));
-        let (merge, pattern) = match collective {
-            Collective::AllGather(_) => (None, Some(Pattern::Gather)),
-            Collective::AllReduce(BinaryOp::Add) => (Some(Merge::Add), Some(Pattern::Sum)),
-            Collective::AllReduce(BinaryOp::Mul) => (Some(Merge::Mul), None),
-            Collective::AllReduce(BinaryOp::Min) => (Some(Merge::Min), None),
-            Collective::AllReduce(BinaryOp::Max) => (Some(Merge::Max), None),
-            Collective::AllReduce(op) => bail!(Unimplemented, "processes cannot fold {dtype} with {op:?}"),
+        let pattern = match collective {
+            Collective::AllGather(_) => Some(Pattern::Gather),
+            Collective::AllReduce(op) => (op == BinaryOp::Add).then_some(Pattern::Sum),
         };
         if let Some(pattern) = pattern.filter(|pattern| pattern.takes(dtype) && input.count() > 0)
             && let Some(nccl) = self.libraries.communicator("processes", group, self.executable.gpu.card())?
         {
             return nccl.start(pattern, dtype, input.count(), addresses, stream);
         }
-        let mut data = self.download(input, stream)?;
-        let (count, bytes) = ([input.count()], [input.bytes()]);
-        if let Some(merge) = merge {
-            group.all_reduce(data.bytes_mut()?, &Call::new(dtype, &count), &Reduction::new(merge, Finish::Id))?;
-        } else {
-            let gather = |all: &mut [u8]| group.all_gather(data.bytes(), all, &Call::new(DType::U8, &bytes));
-            data = Tensor::filled_by(dtype, [output.count()].into(), gather)?;
-        }
+        let (own, mut data) = match collective {
+            Collective::AllGather(_) => {
+                (Some(self.download(input, stream)?), Tensor::unfilled(dtype, [output.count()])?)
+            }
+            Collective::AllReduce(_) => (None, self.download(input, stream)?),
+        };
+        let own = own.as_ref().map_or(&[][..], Tensor::bytes);
+        ringstep_cpu::Executable::exchange(collective, dtype, own, data.bytes_mut()?, group)?;
         stream.upload(data.bytes(), addresses[1])
     }
 }

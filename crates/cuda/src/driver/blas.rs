@@ -12,7 +12,7 @@ use cudarc::cublaslt::sys::{self, cublasStatus_t};
 use ringstep_tensor::{DType, Result, bail};
 
 use super::stream::Stream;
-use super::{Card, Handle, missing};
+use super::{Card, Handle, missing, one_and_zero};
 use crate::Precision;
 use crate::plan::Product;
 
@@ -134,7 +134,7 @@ impl Blas {
     /// Starts a product, given the addresses of its factors, its result and its workspace.
     pub fn multiply(&mut self, product: &PreparedProduct, addresses: [u64; 4], stream: &mut Stream) -> Result<()> {
         let [first, second, result, workspace] = addresses.map(|address| address as *mut c_void);
-        let (one, zero) = if product.is_double { (raw(&1f64).0, raw(&0f64).0) } else { (raw(&1f32).0, raw(&0f32).0) };
+        let [one, zero] = one_and_zero(product.is_double);
         let ([a, b, c], operation) = (product.layouts.map(|layout| layout.0), product.operation.0);
         let (algorithm, size) = (&product.algorithm, product.workspace);
         // SAFETY: the descriptors are alive, and the scalars are constants.

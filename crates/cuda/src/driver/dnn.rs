@@ -10,7 +10,7 @@ use ringstep_ir::ConvPass;
 use ringstep_tensor::{DType, Result, bail};
 
 use super::stream::Stream;
-use super::{Card, Handle, missing};
+use super::{Card, Handle, missing, one_and_zero};
 use crate::plan::Convolution;
 
 const MAX_WORKSPACE: usize = 1 << 30;
@@ -198,10 +198,7 @@ impl Dnn {
         let Descriptors { input: Handle(x), filter: Handle(w), output: Handle(y), window: Handle(window) } =
             prepared.descriptors;
         let [first, second, result, room] = addresses.map(|address| address as *mut c_void);
-        let [one, zero]: [*const c_void; 2] = match prepared.is_double {
-            true => [&1f64, &0f64].map(|scalar| std::ptr::from_ref(scalar).cast()),
-            false => [&1f32, &0f32].map(|scalar| std::ptr::from_ref(scalar).cast()),
-        };
+        let [one, zero] = one_and_zero(prepared.is_double);
         let (dnn, size) = (self.handle.0, prepared.workspace);
         // SAFETY: the descriptors are alive, and the scalars are constants.
         check(unsafe {

@@ -126,7 +126,7 @@ impl Pinned {
 
 impl Drop for Pinned {
     fn drop(&mut self) {
-        // SAFETY: the driver waits for copies before it frees the memory.
+        // SAFETY: whoever starts a copy waits for it, even after an error.
         self.card.release(|| unsafe { sys::cuMemFreeHost(self.start.0.cast()) });
     }
 }

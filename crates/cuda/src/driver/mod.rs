@@ -10,7 +10,7 @@ pub(crate) mod nccl;
 pub(crate) mod nvrtc;
 pub(crate) mod stream;
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 use std::sync::{LazyLock, OnceLock};
 
@@ -46,6 +46,13 @@ fn missing(library: &str, file: &str, package: &str) -> Error {
         "computing on a GPU needs {library}, but {file} cannot be loaded. Install it, for example with `pip install \
          {package}`, and add its folder to LD_LIBRARY_PATH"
     )
+}
+
+/// The factors with which a library's result replaces what was in its place. They are float32 for all but float64.
+fn one_and_zero(is_double: bool) -> [*const c_void; 2] {
+    static SINGLE: [f32; 2] = [1.0, 0.0];
+    static DOUBLE: [f64; 2] = [1.0, 0.0];
+    [0, 1].map(|at| if is_double { (&raw const DOUBLE[at]).cast() } else { (&raw const SINGLE[at]).cast() })
 }
 
 /// One physical GPU, which stays open until the process ends.
