@@ -13,12 +13,12 @@ import nvidia.cuda_nvrtc
 import pytest
 import tensorflow as tf
 
+from bench.workloads import WORKLOADS
 from harness.agreement import assert_same_losses, assert_same_outputs, assert_same_training
 from harness.digits import MODEL, TRAIN, read_table
 from harness.program import contents
 from harness.subject import MODES, ONE_STEP, TWENTY_STEPS
 
-WORKLOADS = ["mlp", "cnn", "resnet", "lstm", "transformer", "recommender"]
 LIBRARIES = ["libcuda.so", "libnvrtc.so", "libcublasLt.so", "libcudnn.so", "libnccl.so.2"]
 NVRTC = Path(nvidia.cuda_nvrtc.__path__[0], "lib")
 SOURCES = Path(__file__).parent / "simulator"
@@ -163,6 +163,18 @@ def test_a_failed_step_is_reported_as_on_the_cpu(program, machine, workload):
     on_cpu, on_gpu = (program.exits(1, "run", subject.exported, device=kind, **call).stderr for kind in ("cpu", "gpu"))
     assert on_gpu == on_cpu
     assert "8000" in on_gpu
+
+
+@pytest.mark.parametrize("reader", ["print", "table"])
+def test_a_failed_copy_to_an_op_on_the_host_is_an_error(program, machine, monkeypatch, reader):
+    module, x = tf.Module(), np.arange(20_000)
+    module.table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(x[:3], x[:3]), -1)
+    read = {"print": lambda y: tf.raw_ops.Print(input=y, data=[y]), "table": module.table.lookup}[reader]
+    call = tf.function(lambda x: {"y": read(x * 2)[:3]}).get_concrete_function(tf.TensorSpec(x.shape, tf.int64, "x"))
+    tf.saved_model.save(module, program.folder / "model", call)
+    monkeypatch.setenv("SIMULATED_GPU_READS", "100000")
+    options = {"input": program.npz("x.npz", x=x), "output": "y.npz", "device": "gpu"}
+    program.refuses("run", "model", naming=["cannot copy from a GPU"], **options)
 
 
 def test_kernels_are_compiled_once_and_a_damaged_cache_is_mended(program, machine, digits):

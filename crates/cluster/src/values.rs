@@ -59,6 +59,7 @@ impl Packer<'_> {
     }
 
     fn value(&mut self, tensor: &Tensor, depth: usize) -> Result<Value> {
+        tensor.fetch()?;
         let content = match tensor.dtype() {
             DType::Resource => return self.reference(tensor),
             DType::Variant => Content::List(self.list(tensor, depth)?),

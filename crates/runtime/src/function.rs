@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ringstep_ops::Program;
 use ringstep_tensor::{Result, Tensor};
 
+use crate::gpus::move_to_host;
 use crate::graph::{Runner, Scope};
 use crate::{Cancellation, Context, PlanReport};
 
@@ -56,8 +57,7 @@ impl Function {
         let cancellation = CANCELLATION.with_borrow(Clone::clone);
         let scope = Scope { cancellation: cancellation.as_ref(), ..Scope::of(&self.context) };
         self.runner.call_with(&scope, inputs.iter(), |output| outputs.push(output))?;
-        let mut on_device = outputs.iter_mut().filter(|output| output.is_on_device());
-        on_device.try_for_each(|output| output.to_host().map(|copy| *output = copy))
+        move_to_host(outputs)
     }
 
     /// For each input, the rows that this process reads in a call on inputs of these shapes, whatever they hold.

@@ -63,6 +63,12 @@ impl Gpus {
     }
 }
 
+/// Copies the results that are on a GPU to the host, so that reading them cannot fail.
+pub(crate) fn move_to_host(results: &mut [Tensor]) -> Result<()> {
+    let mut on_device = results.iter_mut().filter(|result| result.is_on_device());
+    on_device.try_for_each(|result| result.to_host().map(|copy| *result = copy))
+}
+
 impl Context {
     /// The device of this process whose variables have this index.
     pub(crate) fn owner(&self, index: usize) -> Option<Device> {

@@ -12,6 +12,7 @@ use ringstep_tensor::{Code, DType, PartialShape, Result, Tensor, bail, ensure, e
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+use crate::gpus::move_to_host;
 use crate::graph::{Runner, Scope};
 use crate::{Cancellation, Context, host};
 
@@ -253,7 +254,8 @@ impl<'a> Step<'a> {
         let scope = Scope { cancellation: Some(&cancellation), fed, ..Scope::of(self.session.context()) };
         let call = || {
             let mut outputs = Vec::new();
-            linked.runner.call_with(&scope, inputs.iter().copied(), |output| outputs.push(output)).map(|()| outputs)
+            linked.runner.call_with(&scope, inputs.iter().copied(), |output| outputs.push(output))?;
+            move_to_host(&mut outputs).map(|()| outputs)
         };
         self.timeout.map_or_else(call, |timeout| within(timeout, &cancellation, call))
     }

@@ -8,7 +8,7 @@
 
 namespace {
 
-constexpr int OUT_OF_MEMORY = 2, NO_DEVICE = 100;
+constexpr int OUT_OF_MEMORY = 2, NO_DEVICE = 100, BAD_MEMORY = 214;
 constexpr size_t PAGE = 4096, PINNED = ~0ul;
 
 struct Allocation {
@@ -141,6 +141,7 @@ API cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, Stream* strea
 
 API cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, Stream* stream) {
     require_on_card(from, bytes);
+    if (bytes > setting("SIMULATED_GPU_READS", bytes)) return BAD_MEMORY;
     return enqueue(stream, "download", bytes, [=] { memcpy(to, from, bytes); }), 0;
 }
 

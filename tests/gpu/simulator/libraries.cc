@@ -297,11 +297,12 @@ API cudnnSetConvolutionNdDescriptor(Window* window, int rank, const int* padding
         return *bytes = WORKSPACE, 0; \
     }
 QUERIES(Forward)
-QUERIES(BackwardData) QUERIES(BackwardFilter)
+QUERIES(BackwardData)
+QUERIES(BackwardFilter)
 
-    API cudnnConvolutionForward(Stream** handle, const void* alpha, Array* of_x, void* x, Array* of_w, void* w,
-                                Window* window, int algorithm, void* workspace, size_t bytes, const void* beta,
-                                Array* of_y, void* y) {
+API cudnnConvolutionForward(Stream** handle, const void* alpha, Array* of_x, void* x, Array* of_w, void* w,
+                            Window* window, int algorithm, void* workspace, size_t bytes, const void* beta,
+                            Array* of_y, void* y) {
     return convolve(FORWARD, *handle, alpha, beta, {*of_x, *of_w, *of_y}, {x, w, y}, *window, algorithm, workspace,
                     bytes);
 }

@@ -5,6 +5,7 @@
 //
 //   SIMULATED_GPUS        how many cards there are (2)
 //   SIMULATED_GPU_BYTES   the memory of each
+//   SIMULATED_GPU_READS   the most bytes that a copy to the host has without failing
 //   SIMULATED_GPU_LOG     a file that gets a line for each copy, launch and collective
 //   SIMULATED_GPU_NVRTC   the real NVRTC, which must then compile each source too
 #pragma once

@@ -175,7 +175,7 @@ impl TensorHandle {
     pub fn value(&self) -> Result<Tensor> {
         match self.device().custom() {
             Some(custom) => custom.copy_off(self.device(), self)?.value(),
-            None if self.device().is_remote() => Ok(fetch_values(vec![self.tensor()?.clone()], None)?.remove(0)),
+            None if self.device().is_remote() => fetch_values(vec![self.tensor()?.clone()], None)?[0].to_host(),
             None => self.tensor()?.to_host(),
         }
     }

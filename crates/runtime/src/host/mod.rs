@@ -76,10 +76,8 @@ pub(crate) fn run(scope: &Scope, instruction: &Instruction, inputs: Vec<Tensor>)
         ("MutexV2", Some(own)) => Ok(vec![own.mutexes.handle(instruction)?]),
         ("MutexLock", _) => Ok(vec![mutexes::acquire(scope, &inputs[0])?]),
         ("ConsumeMutexLock", _) => mutexes::release(&inputs[0]),
-        ("Print", Some(own)) => {
-            own.console.print_tensors(instruction, variables::read_references(instruction, inputs)?)
-        }
-        ("PrintV2", _) => console::print_text(instruction, &variables::read_references(instruction, inputs)?[0]),
+        ("Print", Some(own)) => own.console.print_tensors(instruction, variables::read_on_host(instruction, inputs)?),
+        ("PrintV2", _) => console::print_text(instruction, &variables::read_on_host(instruction, inputs)?[0]),
         ("Timestamp", _) => Ok(vec![UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64().into()]),
         ("ConfigureDistributedTPU", _) => Ok(vec![scope.context.0.system.configure(attrs)?]),
         ("ShutdownDistributedTPU", _) => {
@@ -89,10 +87,10 @@ pub(crate) fn run(scope: &Scope, instruction: &Instruction, inputs: Vec<Tensor>)
         ("_Replicate", _) => replicas::run(scope, attrs, &inputs),
         ("XlaReplicaId", _) => Ok(vec![Tensor::scalar(Replica::of(scope)?.index as i32)]),
         ("CrossReplicaSum" | "AllToAll" | "CollectivePermute", _) => {
-            cross_replica::run(scope, name, attrs, variables::read_references(instruction, inputs)?)
+            cross_replica::run(scope, name, attrs, variables::read_on_host(instruction, inputs)?)
         }
         ("ReadFile" | "WriteFile" | "MatchingFiles" | "SaveV2" | "RestoreV2" | "MergeV2Checkpoints", _) => {
-            files::run(scope, name, attrs, &variables::read_references(instruction, inputs)?)
+            files::run(scope, name, attrs, &variables::read_on_host(instruction, inputs)?)
         }
         (_, Some(own)) if name.contains("HashTable") => Ok(vec![own.tables.handle(name, instruction, &inputs)?]),
         _ if name.contains("Table") => tables::run(scope, name, attrs, &inputs),

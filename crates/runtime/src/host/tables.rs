@@ -56,6 +56,7 @@ pub(super) fn run(scope: &Scope, op: &str, attrs: &Attrs, inputs: &[Tensor]) -> 
     let table = Table::of(&inputs[0])?;
     let value = |input: &Tensor| input.object::<Variable>().map_or_else(|| Ok(input.clone()), Variable::read);
     let inputs = inputs[1..].iter().map(value).collect::<Result<Vec<_>>>()?;
+    inputs.iter().try_for_each(Tensor::fetch)?;
     match (op.trim_start_matches("LookupTable").trim_end_matches("V2"), &inputs[..]) {
         ("Find", [keys, default]) => {
             return Ok(vec![table.find(keys, default, &|times, job| scope.context.share(times, job))?]);

@@ -75,6 +75,12 @@ pub(super) fn read_references(instruction: &Instruction, inputs: Vec<Tensor>) ->
     inputs.into_iter().zip(op.signature().input_dtypes(&instruction.attrs)?).map(read).collect()
 }
 
+/// The same for an op that reads the elements, which may have to come from a GPU first.
+pub(super) fn read_on_host(instruction: &Instruction, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
+    let inputs = read_references(instruction, inputs)?;
+    inputs.iter().try_for_each(Tensor::fetch).map(|()| inputs)
+}
+
 /// A reference variable of zeros that lives as long as its handles.
 pub(super) fn temporary(device: usize, attrs: &Attrs) -> Result<Tensor> {
     let (dtype, shape) = (attrs.get("dtype")?, attrs.get::<PartialShape>("shape")?);

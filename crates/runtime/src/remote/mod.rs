@@ -12,7 +12,7 @@ use ringstep_tensor::{DeviceName, Error, Result, Tensor, error};
 pub(crate) use self::roster::Roster;
 pub use self::roster::{Task, attach};
 pub(crate) use self::spread::Spreads;
-pub use self::tensor::{RemoteTensor, SMALL_BYTES, is_small};
+pub use self::tensor::{RemoteTensor, is_small};
 pub(crate) use self::tensor::{dtype_of, fetch_values};
 use crate::context::Shared;
 use crate::eager::Kernel;

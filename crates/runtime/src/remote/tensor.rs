@@ -10,12 +10,12 @@ use super::{PASS, RemoteOp};
 use crate::{Cancellation, Device};
 
 /// A value of up to this size travels as cheaply as a reference to it, and then needs no fetching or freeing.
-pub const SMALL_BYTES: usize = 1024;
+const SMALL_BYTES: usize = 1024;
 
 /// Whether a tensor is kept at hand even when it belongs to another task. Tensors never change, so nobody can tell.
 pub fn is_small(tensor: &Tensor) -> bool {
     match tensor.strings() {
-        _ if tensor.dtype().is_plain() => tensor.bytes().len() <= SMALL_BYTES,
+        _ if tensor.dtype().is_plain() => tensor.count() * tensor.dtype().size() <= SMALL_BYTES,
         Ok(strings) => {
             strings.len() <= SMALL_BYTES && strings.iter().map(|text| text.len()).sum::<usize>() <= SMALL_BYTES
         }

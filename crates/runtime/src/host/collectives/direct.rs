@@ -42,7 +42,7 @@ fn read(offer: &Tensor, elements: Range<usize>) -> Result<Tensor> {
         return read.pop().ok_or_else(|| error!(Internal, "{} sent nothing", remote.device));
     }
     let Some(Offer(offered)) = offer.object() else { bail!(InvalidArgument, "a member has offered nothing") };
-    let tensor = offered.clone()?;
+    let tensor = offered.clone()?.to_host()?;
     tensor.reshape([tensor.count()])?.rows(elements.start..elements.end.min(tensor.count()))
 }
 
