@@ -100,6 +100,7 @@ def main() -> None:
         add_script(root / "bin/ringstep-on-gpu", ON_GPU)
         for name in WORKLOADS:
             add_workload(name, root / "workloads" / name)
+        (root / "workloads/names.json").write_text(json.dumps(list(WORKLOADS)))
         add_cases(arguments.cases, root)
         arguments.archive.parent.mkdir(parents=True, exist_ok=True)
         with tarfile.open(arguments.archive, "w:xz") as archive:

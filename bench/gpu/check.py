@@ -17,7 +17,6 @@ import numpy as np
 from bench.data import synthetic_ids, synthetic_images
 from bench.gpu.weights import fill_in
 
-WORKLOADS = ["mlp", "cnn", "resnet", "lstm", "transformer", "recommender"]
 MODES = {"label": ["--label", "y", "--loss", "sparse_categorical_crossentropy"], "step": ["--step", "train_step"]}
 PEERS = {
     "eager PyTorch": ["bench.gpu.time_torch"],
@@ -150,9 +149,10 @@ def checks(arguments: argparse.Namespace, scratch: Path) -> Iterator[tuple[str, 
 
 def main() -> None:
     parts = ["kernels", "corpus", "devices", "training", "speed"]
+    names = json.loads(Path("workloads/names.json").read_text())
     parser = argparse.ArgumentParser(prog="check", description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
+    parser.add_argument("--workloads", nargs="+", choices=names, default=names)
     parser.add_argument("--precision", choices=["float32", "tf32"], default="float32", help="of all that is timed")
     parser.add_argument("--steps", type=int, default=200, help="in each timed epoch")
     has_failed = False
