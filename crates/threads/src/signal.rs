@@ -26,13 +26,8 @@ impl Signal {
     /// Returns as soon as `ready` has returned true. `ready` runs with no lock held.
     pub fn wait_until(&self, mut ready: impl FnMut() -> bool) {
         if !ready() {
-            self.wait(None, &mut ready);
+            self.wait(&mut ready);
         }
-    }
-
-    /// Like [`wait_until`](Self::wait_until), but gives up and returns false at `deadline`.
-    pub fn wait_until_or(&self, deadline: Instant, mut ready: impl FnMut() -> bool) -> bool {
-        ready() || self.wait(Some(deadline), &mut ready)
     }
 
     /// Makes every waiter look again. Costs one fence when nobody sleeps.
@@ -45,35 +40,26 @@ impl Signal {
         }
     }
 
-    fn wait(&self, deadline: Option<Instant>, ready: &mut dyn FnMut() -> bool) -> bool {
+    fn wait(&self, ready: &mut dyn FnMut() -> bool) {
         // Spinning adds nothing but states to the model checker's search.
-        if !cfg!(loom) && spin(deadline, ready) {
-            return true;
-        }
-        loop {
+        let mut is_ready = !cfg!(loom) && spin(ready);
+        while !is_ready {
             let seen = *self.lock();
             self.sleepers.fetch_add(1, Ordering::Release);
             fence(Ordering::SeqCst);
-            let is_ready = ready();
-            let notified = !is_ready && self.sleep(seen, deadline);
-            self.sleepers.fetch_sub(1, Ordering::Release);
-            if !notified {
-                return is_ready || ready();
+            is_ready = ready();
+            if !is_ready {
+                self.sleep(seen);
             }
+            self.sleepers.fetch_sub(1, Ordering::Release);
         }
     }
 
-    /// Sleeps until the epoch has passed `seen`, or returns false at the deadline.
-    fn sleep(&self, seen: u64, deadline: Option<Instant>) -> bool {
+    /// Sleeps until the epoch has passed `seen`.
+    fn sleep(&self, seen: u64) {
         let mut epoch = self.lock();
-        loop {
-            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            epoch = match left {
-                Some(Duration::ZERO) => return false,
-                _ if *epoch != seen => return true,
-                Some(left) => self.wake.wait_timeout(epoch, left).unwrap_or_else(PoisonError::into_inner).0,
-                None => self.wake.wait(epoch).unwrap_or_else(PoisonError::into_inner),
-            };
+        while *epoch == seen {
+            epoch = self.wake.wait(epoch).unwrap_or_else(PoisonError::into_inner);
         }
     }
 
@@ -82,10 +68,10 @@ impl Signal {
     }
 }
 
-fn spin(deadline: Option<Instant>, ready: &mut dyn FnMut() -> bool) -> bool {
+fn spin(ready: &mut dyn FnMut() -> bool) -> bool {
     const LOOKS_PER_CLOCK_READ: usize = 8;
     let start = Instant::now();
-    let end = deadline.into_iter().fold(start + YIELDING_SPIN, Instant::min);
+    let end = start + YIELDING_SPIN;
     loop {
         for _ in 0..LOOKS_PER_CLOCK_READ {
             if ready() {

@@ -7,7 +7,7 @@ use std::sync::Barrier;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ringstep_threads::{FlushDenormals, Signal, Team};
 
@@ -71,18 +71,16 @@ fn a_panic_reaches_the_caller_after_the_others_finish() {
 }
 
 #[test]
-fn a_wait_ends_at_its_deadline_or_when_notified() {
+fn a_sleeper_wakes_when_notified() {
     let (signal, flag) = (Signal::default(), AtomicUsize::new(0));
-    let deadline = Instant::now() + Duration::from_millis(3);
-    assert!(!signal.wait_until_or(deadline, || false));
-    assert!(Instant::now() >= deadline);
     thread::scope(|scope| {
         scope.spawn(|| {
             thread::sleep(Duration::from_millis(3));
             flag.store(1, SeqCst);
             signal.notify();
         });
-        assert!(signal.wait_until_or(Instant::now() + Duration::from_secs(600), || flag.load(SeqCst) == 1));
+        signal.wait_until(|| flag.load(SeqCst) == 1);
+        assert_eq!(flag.load(SeqCst), 1);
     });
 }
 
