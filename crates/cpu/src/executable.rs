@@ -4,6 +4,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use ringstep_collective::Group;
@@ -16,6 +17,7 @@ use ringstep_threads::{FlushDenormals, Team};
 use crate::kept::Keeper;
 use crate::plan::Plan;
 use crate::run::Run;
+use crate::sharing::Sharing;
 use crate::timeline;
 use crate::tuned::Capabilities;
 use crate::view::{Locator, Pointer, View};
@@ -74,6 +76,8 @@ pub struct Executable {
     overwritten: Vec<bool>,
     keeper: Keeper,
     runs: AtomicU64,
+    /// For a single replica that shares some of its kernels.
+    sharing: Option<Mutex<Sharing>>,
 }
 
 impl Executable {
@@ -100,12 +104,22 @@ impl Executable {
             weights,
         };
 
-        let plans = (0..replicas.len())
+        let plans: Vec<_> = (0..replicas.len())
             .map(|replica| Plan::new(&locator(replica), settings, threads))
             .collect::<Result<_>>()?;
         let keeper = Keeper::new(weights.take(), settings.isa);
+        let sharing = matches!(&plans[..], [plan] if plan.shares_products).then(Mutex::default);
         let outputs = outputs.iter().map(|output| (output.ty.clone(), output.overwrites)).collect();
-        Ok(Self { schedules, plans, params: params.clone(), outputs, overwritten, keeper, runs: AtomicU64::new(0) })
+        Ok(Self {
+            schedules,
+            plans,
+            params: params.clone(),
+            outputs,
+            overwritten,
+            keeper,
+            runs: AtomicU64::new(0),
+            sharing,
+        })
     }
 
     /// The schedule of each replica.
@@ -175,8 +189,14 @@ impl Executable {
             lane_teams.resize_with(lanes.max(lane_teams.len()), || Team::new(size).into());
             team.start(lanes).map_err(refusal)?;
         }
-        let mut compute = || match lanes {
-            1 => run.lane(0, &mut scratch[0].lock(), team),
+        let mut compute = || match (lanes, &self.sharing) {
+            (_, Some(sharing)) => {
+                let (start, alone) = (Instant::now(), &mut Team::new(1));
+                let team = if sharing.lock().runs_alone() { alone } else { &mut *team };
+                run.lane(0, &mut scratch[0].lock(), team);
+                sharing.lock().record(start.elapsed());
+            }
+            (1, _) => run.lane(0, &mut scratch[0].lock(), team),
             _ => team.each(lanes, &|lane| run.lane(lane, &mut scratch[lane].lock(), &mut lane_teams[lane].lock())),
         };
         let _flushing = FlushDenormals::new();

@@ -13,6 +13,7 @@ mod plan;
 mod processes;
 mod repeat;
 mod run;
+mod sharing;
 mod tail;
 pub mod timeline;
 mod tuned;
@@ -20,5 +21,6 @@ mod view;
 mod workspace;
 
 pub use executable::{Executable, Settings, Threads};
+pub use processes::exchange;
 pub use ringstep_kernels::Isa;
 pub use workspace::Workspace;

@@ -49,6 +49,8 @@ pub(crate) struct Plan {
     /// Floats of scratch space, which each kernel uses in turn.
     pub scratch_len: usize,
     pub transfers: Vec<Transfer>,
+    /// Whether several threads share one of its tuned kernels.
+    pub shares_products: bool,
     /// Nanoseconds spent in each task, when profiling.
     timings: Option<Vec<AtomicU64>>,
     /// What a timeline calls each task. A loop's body has none, so the whole loop is one event.
@@ -95,7 +97,13 @@ impl Plan {
             let overlaps = !matches!(next, Step::Wait(wait) if wait.number == start.number);
             Some(Transfer { collective: start.collective, dtype: start.input.dtype, input, output, overlaps })
         };
+        let is_shared = |task: &Task| match task {
+            Task::Tuned(tuned) => tuned.parts() > 1,
+            Task::Loop(repeat) => repeat.body.shares_products,
+            _ => false,
+        };
         Ok(Self {
+            shares_products: tasks.iter().any(is_shared),
             tasks,
             isa: settings.isa,
             scratch_len,

@@ -5,7 +5,6 @@ use ringstep_collective::{Call, Finish, Group, Merge, Reduction};
 use ringstep_ir::{BinaryOp, Collective};
 use ringstep_tensor::{DType, Result, bail};
 
-use crate::Executable;
 use crate::view::{Bases, View};
 
 pub(crate) struct Transfer {
@@ -28,29 +27,21 @@ impl Transfer {
             Collective::AllGather(_) => unsafe { self.input.read(bases) },
             Collective::AllReduce(_) => &[],
         };
-        Executable::exchange(self.collective, self.dtype, own, output, processes)
+        exchange(self.collective, self.dtype, own, output, processes)
     }
 }
 
-impl Executable {
-    /// Takes part in a collective of any back end's plan, in the host's memory. A reduction works in place on `data`,
-    /// and a gather fills that with the `own` bytes of each process.
-    pub fn exchange(
-        collective: Collective,
-        dtype: DType,
-        own: &[u8],
-        data: &mut [u8],
-        processes: &Group,
-    ) -> Result<()> {
-        let merge = match collective {
-            Collective::AllReduce(BinaryOp::Add) => Merge::Add,
-            Collective::AllReduce(BinaryOp::Mul) => Merge::Mul,
-            Collective::AllReduce(BinaryOp::Min) => Merge::Min,
-            Collective::AllReduce(BinaryOp::Max) => Merge::Max,
-            Collective::AllReduce(op) => bail!(Unimplemented, "processes cannot fold {dtype} with {op:?}"),
-            Collective::AllGather(_) => return processes.all_gather(own, data, &Call::new(DType::U8, &[own.len()])),
-        };
-        let shape = [data.len() / dtype.size()];
-        processes.all_reduce(data, &Call::new(dtype, &shape), &Reduction::new(merge, Finish::Id))
-    }
+/// Takes part in a collective of any back end's plan, in the host's memory. A reduction works in place on `data`,
+/// and a gather fills that with the `own` bytes of each process.
+pub fn exchange(collective: Collective, dtype: DType, own: &[u8], data: &mut [u8], processes: &Group) -> Result<()> {
+    let merge = match collective {
+        Collective::AllReduce(BinaryOp::Add) => Merge::Add,
+        Collective::AllReduce(BinaryOp::Mul) => Merge::Mul,
+        Collective::AllReduce(BinaryOp::Min) => Merge::Min,
+        Collective::AllReduce(BinaryOp::Max) => Merge::Max,
+        Collective::AllReduce(op) => bail!(Unimplemented, "processes cannot fold {dtype} with {op:?}"),
+        Collective::AllGather(_) => return processes.all_gather(own, data, &Call::new(DType::U8, &[own.len()])),
+    };
+    let shape = [data.len() / dtype.size()];
+    processes.all_reduce(data, &Call::new(dtype, &shape), &Reduction::new(merge, Finish::Id))
 }

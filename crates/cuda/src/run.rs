@@ -220,7 +220,7 @@ impl<'a> Run<'a> {
             Collective::AllReduce(_) => (None, self.download(input, stream)?),
         };
         let own = own.as_ref().map_or(&[][..], Tensor::bytes);
-        ringstep_cpu::Executable::exchange(collective, dtype, own, data.bytes_mut()?, group)?;
+        ringstep_cpu::exchange(collective, dtype, own, data.bytes_mut()?, group)?;
         stream.upload(data.bytes(), addresses[1])
     }
 }
