@@ -102,7 +102,12 @@ impl Streamed {
             tail: tail.as_ref(),
         };
         // SAFETY: the caller's promise.
-        panels.start + unsafe { skipping.run(job.scratch) } / tile.columns..panels.end
+        let columns = unsafe { skipping.worthwhile_columns() };
+        if columns > 0 {
+            // SAFETY: as above; a stencil hands out fewer pixels at once than a product may have rows.
+            unsafe { Skipping { columns, ..skipping }.run(job.scratch) };
+        }
+        panels.start + columns / tile.columns..panels.end
     }
 
     /// Computes the panels `own`, a few at a time.

@@ -119,26 +119,28 @@ impl Blocked {
     /// Computes the first columns of a block of any depth if its left operand is largely zeros, and returns how many.
     unsafe fn skip_zeros(&self, block: &Block, finisher: &mut Finisher) -> usize {
         let (Shape { n, lhs, rhs, .. }, Block { rows, columns, depth, .. }) = (&self.shape, block);
-        let ([left, right], first) = (self.operands(block, rows.start), block.first_out_row + rows.start);
         let tail = block.tail.map(|tail| tail.starting_at(columns.start));
-        let skipping = Skipping {
+        let right = Factors::Strided(self.operands(block, 0)[1], *rhs);
+        let skipping = |rows: &Range<usize>, width| Skipping {
             isa: self.isa,
             tile: self.tile,
             rows: rows.len(),
-            columns: columns.len(),
-            left: Left::matrix(left, Rows::Strided(lhs[0]), depth.len(), lhs[1]),
-            right: self.kept_right(block).map_or(Factors::Strided(right, *rhs), Factors::Packed),
-            out: block.out.wrapping_add(first * n + columns.start),
+            columns: width,
+            left: Left::matrix(self.operands(block, rows.start)[0], Rows::Strided(lhs[0]), depth.len(), lhs[1]),
+            right: self.kept_right(block).map_or(right, Factors::Packed),
+            out: block.out.wrapping_add((block.first_out_row + rows.start) * n + columns.start),
             out_rows: Rows::Strided(*n),
             tail: tail.as_ref(),
         };
         // SAFETY: the rectangle is this part's, and no other block is running.
         unsafe {
-            let done = skipping.run(block.scratch);
-            if done > 0 {
-                finisher.add_rectangle(first..first + rows.len(), columns.start..columns.start + done, *n);
+            let width = skipping(rows, columns.len()).worthwhile_columns();
+            for rows in chunks(rows.clone(), even_size(rows.len(), Skipping::MAX_ROWS)).filter(|_| width > 0) {
+                skipping(&rows, width).run(block.scratch);
+                let out_rows = block.first_out_row + rows.start..block.first_out_row + rows.end;
+                finisher.add_rectangle(out_rows, columns.start..columns.start + width, *n);
             }
-            done
+            width
         }
     }
 
@@ -157,7 +159,8 @@ impl Blocked {
                 Pack { from, strides: *rhs, rows: depth, columns, to, width, panel: right.panel }.run_on(self.isa)
             };
         }
-        let packed_rows: [usize; STRIP] = std::array::from_fn(|row| row / GROUP * GROUP * depth + row % GROUP);
+        let packed_rows: Option<[usize; STRIP]> =
+            self.packs_left.then(|| std::array::from_fn(|row| row / GROUP * GROUP * depth + row % GROUP));
         let tail = block.tail.filter(|_| block.is_last).map(|tail| tail.starting_at(block.columns.start));
         let next_right = next
             .filter(|_| self.fetches_ahead)
@@ -170,13 +173,13 @@ impl Blocked {
                 _ => self.left_ahead(block, strip.end, tiles),
             };
             let mut left = Left::matrix(from, Rows::Strided(lhs[0]), depth, lhs[1]);
-            if self.packs_left {
+            if let Some(packed_rows) = &packed_rows {
                 let to = block.scratch.wrapping_add(self.packed_right_len());
                 let (strides, panel) = ([lhs[1], lhs[0]], GROUP * depth);
                 let pack = Pack { from, strides, rows: depth, columns: strip.len(), to, width: GROUP, panel };
                 // SAFETY: as above.
                 unsafe { pack.run_on(self.isa) };
-                left = Left::matrix(to, Rows::Listed(&packed_rows), depth, GROUP);
+                left = Left::matrix(to, Rows::Listed(packed_rows), depth, GROUP);
             }
             let out_rows = block.first_out_row + strip.start..block.first_out_row + strip.end;
             let product = Product {
@@ -201,7 +204,6 @@ impl Blocked {
     }
 }
 
-#[derive(Clone)]
 struct Block<'a> {
     matrices: [*const f32; 2],
     packed: Option<*const f32>,
@@ -268,18 +270,10 @@ impl Plan for Blocked {
                 is_first: true,
                 is_last: true,
             };
-            // Rows from the first that are too dense on are all done in the usual way.
-            let (mut dense, mut done) = (rows.start, 0);
-            for rows in chunks(rows.clone(), even_size(rows.len(), Skipping::MAX_ROWS)).filter(|_| self.may_skip) {
-                // SAFETY: the block lies inside this part.
-                match unsafe { self.skip_zeros(&Block { rows: rows.clone(), ..whole.clone() }, &mut part.finisher) } {
-                    0 => break,
-                    columns => (dense, done) = (rows.end, columns),
-                }
-            }
-            let bands = chunks(rows.start..dense, BAND).map(|rows| (rows, columns.start + done));
-            for (rows, first) in bands.chain(chunks(dense..rows.end, BAND).map(|rows| (rows, columns.start))) {
-                let column_blocks = chunks(first..ragged, self.block_columns);
+            // SAFETY: the block is this part's.
+            let done = if self.may_skip { unsafe { self.skip_zeros(&whole, &mut part.finisher) } } else { 0 };
+            for rows in chunks(rows.clone(), BAND) {
+                let column_blocks = chunks(columns.start + done..ragged, self.block_columns);
                 for columns in column_blocks.chain(chunks(ragged..columns.end, self.block_columns)) {
                     for block_depth in chunks(depth.clone(), self.block_depth) {
                         let block = Block {
@@ -316,7 +310,8 @@ fn choose_grid(shape: &Shape, tile: Tile, isa: Isa, threads: usize) -> [usize; 4
         let summing = if grid[3] > 1 { 8 * FETCH * m * n } else { 0 };
         products.div_ceil(grid[0]) * (m * n * k + (left_fetch * m + right_fetch * n) * k + summing)
     };
-    let threads = useful_threads(cost(&[1; 4]) / isa.lanes(), threads);
+    let threads =
+        useful_threads(products * (shape.m * shape.n + FETCH * (shape.m + shape.n)) * shape.k / isa.lanes(), threads);
     let mut best = [1; 4];
     for batch in 1..=threads.min(products) {
         for rows in 1..=(threads / batch).min(shape.m) {

@@ -72,16 +72,22 @@ impl Skipping<'_> {
         (0..SAMPLE).step_by(8).any(|index| is_zero(&index)) && (0..SAMPLE).filter(is_zero).count() >= ENOUGH_ZEROS
     }
 
-    /// Computes the columns that fill whole panels if there are enough zeros, and returns how many it has computed.
+    /// How many columns to compute in this way: those that fill whole panels if there are enough zeros, or else none.
     ///
     /// # Safety
-    /// The operands and the output have these sizes, the caller alone writes that, and `scratch` has `SCRATCH` floats.
-    pub unsafe fn run(&self, scratch: *mut f32) -> usize {
+    /// The left operand has these sizes.
+    pub unsafe fn worthwhile_columns(&self) -> usize {
+        let columns = self.columns - self.columns % self.tile.columns;
+        let is_large = columns >= PAIRS.start() * 2 * self.isa.lanes() && self.left.run_len >= MAX_DEPTH / 2;
+        if is_large && self.has_enough_zeros() { columns } else { 0 }
+    }
+
+    /// # Safety
+    /// The columns are [worthwhile](Self::worthwhile_columns), and there are at most `MAX_ROWS`. The operands and the
+    /// output have these sizes, the caller alone writes that, and `scratch` has `SCRATCH` floats.
+    pub unsafe fn run(&self, scratch: *mut f32) {
         let (Left { runs, run_len, .. }, pair) = (self.left, 2 * self.isa.lanes());
         let (panels, panel_pairs) = (self.columns / self.tile.columns, self.tile.columns / pair);
-        if panels * panel_pairs < *PAIRS.start() || run_len < MAX_DEPTH / 2 || !self.has_enough_zeros() {
-            return 0;
-        }
         let groups = (panels * panel_pairs / USUAL_PAIRS).max(1);
         let columns_of = |group: usize| {
             let Range { start, end } = share(panels, groups, group % groups);
@@ -130,7 +136,6 @@ impl Skipping<'_> {
                 }
             }
         }
-        panels * self.tile.columns
     }
 
     /// A piece of every row, copied to `to` unless its steps are side by side.

@@ -73,10 +73,10 @@ fn tall_products_of_every_width_that_can_skip_zeros() {
 }
 
 #[test]
-fn rows_with_zeros_may_be_followed_by_rows_without() {
+fn no_zero_is_skipped_where_it_meets_an_infinity() {
     let (mut random, [m, n, k]) = (Random::new(4), [700, 150, 40]);
     let (mut lhs, mut rhs) = (random.floats(m * k), random.floats(k * n));
-    lhs[..300 * k].iter_mut().for_each(|value| *value = value.max(0.0));
+    lhs[..650 * k].iter_mut().for_each(|value| *value = value.max(0.0));
     rhs[7 * n + 70] = f32::INFINITY;
     let term = |at: usize, p: usize| f64::from(lhs[at / n * k + p]) * f64::from(rhs[p * n + at % n]);
     let expected: Vec<f64> = (0..m * n).map(|at| (0..k).map(|p| term(at, p)).sum()).collect();
