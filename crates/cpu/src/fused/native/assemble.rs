@@ -162,6 +162,12 @@ impl<'a> Allocator<'a> {
 
     fn run(mut self) -> Result {
         for (index, node) in self.nodes.iter().enumerate() {
+            // Read from memory by each vector, a long formula's constants would take longer than its arithmetic.
+            for operand in operands(node) {
+                if self.readers[operand].len() > 2 {
+                    self.register(operand)?;
+                }
+            }
             match node {
                 Node::Held(_) => {}
                 &Node::Prefetch(place) => {
