@@ -1,14 +1,16 @@
 //! Gives every intermediate a fixed place in one arena, reusing the space of those that are dead.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Access, Buffer, Memory, Op, Schedule, Step};
 
 const CACHE_LINE: usize = 64;
 const PAGE: usize = 4096;
 
-/// The most bytes that an arena may grow to by keeping sizes apart. Beyond that it leaves the caches anyway.
-const MOST_APART: usize = 32 << 20;
+/// The most bytes that an arena of slots may have. Beyond that it leaves the caches anyway.
+const MOST_IN_SLOTS: usize = 32 << 20;
+/// The sizes of the buffers that follow each other in a slot differ by at most this factor.
+const SLOT_RANGE: usize = 8;
 
 /// A buffer begins or ends its life.
 enum Event {
@@ -16,23 +18,56 @@ enum Event {
     Dead(usize),
 }
 
-/// If threads share each kernel, a place is used again only for a buffer of the same size. Kernels cut those alike, so
-/// a thread mostly writes lines that are in its own cache, and not ones that it must take from another's.
 pub(super) fn assign(schedule: &mut Schedule, is_shared: bool) {
-    let events = lifetimes(schedule);
-    let mut place = |keeps_sizes_apart| {
-        let mut free = FreeList { keeps_sizes_apart, ..FreeList::default() };
-        for event @ &(Event::Born(id) | Event::Dead(id)) in &events {
-            let Buffer { memory: Memory::Arena(offset), bytes } = &mut schedule.buffers[id] else { continue };
-            match event {
-                Event::Born(_) => *offset = free.take(footprint(*bytes)),
-                Event::Dead(_) => free.give_back(*offset, footprint(*bytes)),
-            }
+    let mut events = lifetimes(schedule);
+    let buffers = &mut schedule.buffers;
+    events.retain(|&(Event::Born(id) | Event::Dead(id))| matches!(buffers[id].memory, Memory::Arena(_)));
+    let in_slots = is_shared.then(|| in_slots(&events, buffers)).filter(|&bytes| bytes <= MOST_IN_SLOTS);
+    schedule.arena_bytes = in_slots.unwrap_or_else(|| packed(&events, buffers));
+}
+
+/// Puts each buffer in the tightest gap, and returns the arena's size.
+fn packed(events: &[Event], buffers: &mut [Buffer]) -> usize {
+    let mut free = FreeList::default();
+    for event @ &(Event::Born(id) | Event::Dead(id)) in events {
+        let Buffer { memory: Memory::Arena(offset), bytes } = &mut buffers[id] else { continue };
+        match event {
+            Event::Born(_) => *offset = free.take(footprint(*bytes)),
+            Event::Dead(_) => free.give_back(*offset, footprint(*bytes)),
         }
-        free.end
-    };
-    let apart = is_shared.then(|| place(true)).filter(|&bytes| bytes <= MOST_APART);
-    schedule.arena_bytes = apart.unwrap_or_else(|| place(false));
+    }
+    free.end
+}
+
+/// For threads that share each kernel, puts each buffer in the middle of a slot. Kernels cut their results evenly, so a
+/// thread mostly writes lines that are in its own cache, and not ones that it must take from a distant one's.
+fn in_slots(events: &[Event], buffers: &mut [Buffer]) -> usize {
+    let (mut sizes, mut free, mut slots) = (Vec::new(), BTreeSet::new(), BTreeMap::new());
+    for event in events {
+        match *event {
+            Event::Born(id) => {
+                let size = footprint(buffers[id].bytes);
+                let larger = free.range((size, 0)..(size.saturating_mul(SLOT_RANGE), usize::MAX)).next();
+                let found = larger.or_else(|| free.range((size / SLOT_RANGE, 0)..(size, 0)).next_back()).copied();
+                let slot = found.and_then(|found| free.take(&found)).map_or(sizes.len(), |(_, slot)| slot);
+                sizes.resize(sizes.len().max(slot + 1), 0);
+                sizes[slot] = size.max(sizes[slot]);
+                slots.insert(id, slot);
+            }
+            Event::Dead(id) => _ = free.insert((sizes[slots[&id]], slots[&id])),
+        }
+    }
+    let mut end = 0usize;
+    let starts = Vec::from_iter(sizes.iter().map(|&size| {
+        let start = end;
+        end = end.saturating_add(size);
+        start
+    }));
+    for (id, slot) in slots {
+        let margin = (sizes[slot] - buffers[id].bytes) / 2 / CACHE_LINE * CACHE_LINE;
+        buffers[id].memory = Memory::Arena(starts[slot].saturating_add(margin));
+    }
+    end
 }
 
 /// Lets results take over dying operands, and lists the lives of the buffers that remain.
@@ -110,18 +145,15 @@ fn takeovers(schedule: &Schedule, index: usize, last_use: &[usize]) -> Vec<(usiz
 /// The gaps in an arena that grows when none fits.
 #[derive(Default)]
 struct FreeList {
-    /// Sizes by offset. No two gaps touch, unless sizes are kept apart.
+    /// Sizes by offset. No two gaps touch.
     gaps: BTreeMap<usize, usize>,
-    keeps_sizes_apart: bool,
     end: usize,
 }
 
 impl FreeList {
     fn take(&mut self, size: usize) -> usize {
-        let fits = |gap: usize| gap == size || (gap > size && !self.keeps_sizes_apart);
-        let tightest = self.gaps.iter().filter(|(_, gap)| fits(**gap)).min_by_key(|(_, gap)| **gap);
-        let at_end =
-            self.gaps.last_key_value().filter(|(offset, gap)| *offset + *gap == self.end && !self.keeps_sizes_apart);
+        let tightest = self.gaps.iter().filter(|(_, gap)| **gap >= size).min_by_key(|(_, gap)| **gap);
+        let at_end = self.gaps.last_key_value().filter(|(offset, gap)| *offset + *gap == self.end);
         let (offset, gap) = tightest.or(at_end).map_or((self.end, 0), |(&offset, &gap)| (offset, gap));
         self.gaps.remove(&offset);
         if gap > size {
@@ -132,10 +164,6 @@ impl FreeList {
     }
 
     fn give_back(&mut self, offset: usize, size: usize) {
-        if self.keeps_sizes_apart {
-            self.gaps.insert(offset, size);
-            return;
-        }
         let size = size + self.gaps.remove(&(offset + size)).unwrap_or(0);
         match self.gaps.range_mut(..offset).next_back() {
             Some((&before, gap)) if before + *gap == offset => *gap += size,
