@@ -1,7 +1,7 @@
 //! Teaching another task the functions that an op needs, each once.
 
 use ringstep_format::CustomGradient;
-use ringstep_format::proto::{FunctionDef, FunctionDefLibrary};
+use ringstep_format::proto::FunctionDefLibrary;
 use ringstep_ops::Library;
 use ringstep_ops::tasks::Bundle;
 use ringstep_runtime::Context;
@@ -34,7 +34,7 @@ impl Taught {
             return Ok(());
         }
         let Bundle { mut functions, gradients, custom_gradients } = Bundle::of(library, names.iter().copied());
-        functions.retain(|function| !self.functions.contains(name_of(function)));
+        functions.retain(|function| !self.functions.contains(function.name()));
         if !(functions.is_empty() && gradients.is_empty() && custom_gradients.is_empty()) {
             let function = functions.iter().map(|function| (**function).clone()).collect();
             let stored = |CustomGradient { op_type, function, captures, inputs }| {
@@ -46,14 +46,10 @@ impl Taught {
                 custom_gradients: custom_gradients.into_iter().map(stored).collect(),
             })?;
         }
-        self.functions.extend(functions.iter().map(|function| name_of(function).into()));
+        self.functions.extend(functions.iter().map(|function| function.name().into()));
         self.complete.extend(names.iter().map(|&name| name.into()));
         Ok(())
     }
-}
-
-fn name_of(function: &FunctionDef) -> &str {
-    function.signature.as_ref().map_or("", |signature| &signature.name)
 }
 
 /// Adds what another task has sent.

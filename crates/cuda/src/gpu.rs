@@ -105,7 +105,7 @@ impl Gpu {
     /// The address of a tensor that is on this one's card, and whether it has a block to itself.
     pub(crate) fn find(&self, tensor: &Tensor) -> Option<(u64, bool)> {
         let (block, start) = tensor.device_memory::<Block>().filter(|found| std::ptr::eq(found.0.card, self.card()))?;
-        Some((block.address + start as u64, block.size() == tensor.count() * tensor.dtype().size()))
+        Some((block.address + start as u64, block.size() == tensor.byte_len()))
     }
 
     /// Whether a tensor's elements are on this one's card.
@@ -116,14 +116,14 @@ impl Gpu {
     /// Starts a copy of a tensor, from wherever it is, to an address.
     pub(crate) fn copy(&self, tensor: &Tensor, target: u64, stream: &mut Stream) -> Result<()> {
         match self.find(tensor) {
-            Some((source, _)) => stream.copy(source, target, tensor.count() * tensor.dtype().size()),
+            Some((source, _)) => stream.copy(source, target, tensor.byte_len()),
             None => tensor.fetch().and_then(|()| stream.upload(tensor.bytes(), target)),
         }
     }
 
     /// The same tensor with a copy of its elements on the card, if it has any that can go there. Runs go on meanwhile.
     pub fn mirror(&self, tensor: &Tensor) -> Result<Tensor> {
-        let bytes = tensor.count() * tensor.dtype().size();
+        let bytes = tensor.byte_len();
         if bytes == 0 || self.holds(tensor) {
             return Ok(tensor.clone());
         }

@@ -13,7 +13,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::control::captures;
 use crate::link::Body;
 use crate::replicate::{outline_function, outline_graph};
-use crate::{Attrs, Endpoint, FunctionRef, Kernel, OpDef, OpSignature, Program, describe_unsupported, with_stack_room};
+use crate::{
+    Attrs, Endpoint, FunctionRef, HeldFunction, Kernel, OpDef, OpSignature, Program, describe_unsupported,
+    with_stack_room,
+};
 
 /// The attribute of a call that makes the function run every stateful node, whether or not a result needs it.
 pub const RUN_STATEFUL: &str = "_run_stateful";
@@ -24,7 +27,7 @@ const MAX_INLINED_DEPTH: usize = 100;
 /// Functions by name.
 #[derive(Default)]
 pub struct Library {
-    functions: RwLock<FxHashMap<String, Arc<FunctionDef>>>,
+    functions: RwLock<FxHashMap<String, HeldFunction>>,
     gradients: RwLock<FxHashMap<String, String>>,
     custom_gradients: RwLock<FxHashMap<String, CustomGradient>>,
     /// What custom gradients use of the graph itself, by node.
@@ -36,23 +39,27 @@ pub struct Library {
 
 impl Library {
     /// Adds the functions of a graph.
-    pub fn add_all(&self, graph: &GraphDef) -> Result<()> {
-        graph.library.iter().flat_map(|stored| &stored.function).try_for_each(|function| self.add(function.clone()))?;
+    pub fn add_all(&self, graph: &Arc<GraphDef>) -> Result<()> {
+        HeldFunction::all_of(graph).try_for_each(|function| self.hold(function))?;
         let mut gradients = graph.library.iter().flat_map(|stored| &stored.gradient);
         gradients.try_for_each(|pair| self.add_gradient(&pair.function_name, &pair.gradient_func))
     }
 
     /// Adds a function. Adding the same one again changes nothing.
     pub fn add(&self, function: FunctionDef) -> Result<()> {
-        let name = function.signature.as_ref().map_or("", |signature| &signature.name).to_owned();
+        self.hold(function.into())
+    }
+
+    fn hold(&self, function: HeldFunction) -> Result<()> {
+        let name = function.name().to_owned();
         let mut functions = self.functions.write();
         if name.is_empty()
             || OpDef::find(&name).is_some()
-            || functions.get(&name).is_some_and(|held| **held != function)
+            || functions.get(&name).is_some_and(|held| **held != *function)
         {
             bail!(InvalidArgument, "a function cannot be named {name:?}: the name is empty or taken");
         }
-        functions.insert(name, function.into());
+        functions.insert(name, function);
         Ok(())
     }
 
@@ -65,7 +72,7 @@ impl Library {
     }
 
     /// The function with this name.
-    pub fn find(&self, name: &str) -> Option<Arc<FunctionDef>> {
+    pub fn find(&self, name: &str) -> Option<HeldFunction> {
         self.functions.read().get(name).cloned()
     }
 
@@ -75,7 +82,7 @@ impl Library {
         functions + self.gradients.read().len() + self.custom_gradients.read().len()
     }
 
-    fn get(&self, name: &str) -> Result<Arc<FunctionDef>> {
+    fn get(&self, name: &str) -> Result<HeldFunction> {
         self.find(name).ok_or_else(|| error!(InvalidArgument, "there is no function named {name}"))
     }
 
@@ -146,7 +153,7 @@ impl Library {
         signature.complete(&mut bindings).context(|| format!("function {}", function.name))?;
         stored = outline_function(self, stored, &bindings)?;
         if let Some(node_def) = Body::of_function(&stored, &bindings)?.without_frames(self)? {
-            stored = Arc::new(FunctionDef { node_def, ..(*stored).clone() });
+            stored = FunctionDef { node_def, ..(*stored).clone() }.into();
         }
         let link = || Body::of_function(&stored, &bindings)?.link_function(self, &signature, &bindings, depth + 1);
         let program = Arc::new(with_stack_room(link)?);
@@ -195,7 +202,7 @@ impl Library {
     /// The op types of these nodes, and of the functions that they may call.
     pub(crate) fn ops_under<'a>(&self, nodes: impl Iterator<Item = &'a NodeDef>) -> Result<BTreeSet<String>> {
         let (mut ops, mut seen) = (BTreeSet::new(), FxHashSet::default());
-        let mut visit = |node: &NodeDef, pending: &mut Vec<Arc<FunctionDef>>| {
+        let mut visit = |node: &NodeDef, pending: &mut Vec<HeldFunction>| {
             ops.extend((!ops.contains(&node.op)).then(|| node.op.clone()));
             let named = node.attr.values().flat_map(|attr| match &attr.value {
                 Some(Value::Func(function)) => std::slice::from_ref(function),

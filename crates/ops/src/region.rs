@@ -160,6 +160,7 @@ impl Region {
         let mut tracer = Tracer::new(&builder, environment, program, slots);
         tracer.immediate = true;
         let instruction = &program.instructions()[position];
+        instruction.inputs.iter().filter_map(|&slot| slots[slot].as_ref()).try_for_each(Tensor::fetch)?;
         tracer.lower(instruction, program)?;
         connect(program, position..position + 1, &tracer).context(|| &instruction.site.origin)
     }
@@ -181,7 +182,7 @@ impl Region {
             let variable = tensor.object::<Variable>();
             match guard {
                 Guard::Type(ty) => tensor.dtype() == ty.dtype && *tensor.shape() == ty.shape,
-                Guard::Value(value) => tensor == value,
+                Guard::Value(value) => tensor.fetch().is_ok() && tensor == value,
                 Guard::Variable(ty, dtype) => {
                     variable.is_some_and(|held| held.ty() == *ty && held.fixed_dtype() == *dtype)
                 }

@@ -153,6 +153,7 @@ impl<'b> Tracer<'b> {
             && ty.dtype.is_plain()
             && ty.count() <= MAX_GUARDED_ELEMENTS
         {
+            self.tensor(slot).fetch()?;
             self.guards.push((slot, Guard::Value(self.tensor(slot).clone())));
             return Ok(Some(self.tensor(slot).clone()));
         }

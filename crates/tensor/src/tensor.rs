@@ -283,6 +283,7 @@ impl Tensor {
         let Some(first) = parts.first() else { bail!(InvalidArgument, "there are no tensors to join") };
         for part in parts {
             part.expect(first.dtype)?;
+            part.fetch()?;
             let agree = part.shape.rank() > 0 && part.shape.get(1..) == first.shape.get(1..);
             ensure!(agree, "cannot join the shapes {} and {} along the first axis", first.shape, part.shape);
         }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{c_char, c_int, c_uchar, c_void};
-use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 use ringstep::proto::FunctionDef;
@@ -50,7 +49,7 @@ impl TFE_Context {
         self.runtime().add_function(function).map(|()| self.functions.lock().extend(name))
     }
 
-    fn function(&self, name: &str) -> Result<Arc<FunctionDef>> {
+    fn function(&self, name: &str) -> Result<ringstep_ops::HeldFunction> {
         self.runtime().library().find(name).ok_or_else(|| error!(NotFound, "there is no function named {name}"))
     }
 

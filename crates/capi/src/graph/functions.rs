@@ -25,13 +25,9 @@ pub struct TF_Function {
 /// There are no options.
 pub struct TF_FunctionOptions;
 
-fn name_of(function: &FunctionDef) -> &str {
-    function.signature.as_ref().map_or("", |signature| &signature.name)
-}
-
 impl TF_Function {
     pub fn new(stored: FunctionDef) -> Box<Self> {
-        Self { name: c_string(name_of(&stored)), stored }.into()
+        Self { name: c_string(stored.name()), stored }.into()
     }
 }
 
@@ -56,7 +52,7 @@ impl Functions {
 
     /// Adds a function unless it is there, and returns the attribute that refers to it.
     pub fn add(&mut self, function: FunctionDef) -> Result<Value> {
-        let name = name_of(&function).to_owned();
+        let name = function.name().to_owned();
         let is_free = OpDef::find(&name).is_none() && self.find(&name).is_none_or(|held| *held == function);
         ensure!(!name.is_empty() && is_free, "a function cannot be named {name:?}: the name is empty or taken");
         let reference = function_named(name.as_bytes());
@@ -187,10 +183,8 @@ pub extern "C" fn TF_GraphCopyFunction(
         functions.add(function.clone())?;
         let Some(TF_Function { stored: gradient, .. }) = gradient else { return Ok(()) };
         functions.add(gradient.clone())?;
-        functions.add_gradient(GradientDef {
-            function_name: name_of(function).into(),
-            gradient_func: name_of(gradient).into(),
-        })
+        functions
+            .add_gradient(GradientDef { function_name: function.name().into(), gradient_func: gradient.name().into() })
     });
 }
 

@@ -43,7 +43,7 @@ pub fn call(node: &NodeDef) -> Option<(&str, &[String])> {
 /// The function of this name in a graph's library.
 pub fn function<'a>(graph: &'a GraphDef, name: &str) -> Option<&'a FunctionDef> {
     let functions = &graph.library.as_ref()?.function;
-    functions.iter().find(|function| function.signature.as_ref().is_some_and(|signature| signature.name == name))
+    functions.iter().find(|function| function.name() == name)
 }
 
 /// The nodes of a graph or function body, by name.

@@ -31,6 +31,13 @@ impl super::GraphDef {
     }
 }
 
+impl super::FunctionDef {
+    /// Its name, which is empty if it has no signature.
+    pub fn name(&self) -> &str {
+        self.signature.as_ref().map_or("", |signature| &signature.name)
+    }
+}
+
 impl NodeDef {
     /// The value of an attribute, if the file sets it.
     pub fn attr_value(&self, name: &str) -> Option<&Value> {

@@ -3,8 +3,6 @@
 //! Such a tensor may be used by nothing else, or belong to a function further out. So the node takes it as an input,
 //! and the calls in between pass it on.
 
-use std::sync::Arc;
-
 use ringstep_format::proto::attr_value::Value;
 use ringstep_format::proto::{ArgDef, CapturedTensor, FunctionDef, NodeDef};
 use ringstep_format::{CustomGradient, ModelFile};
@@ -18,7 +16,7 @@ use crate::{Attrs, Endpoint, OpDef, OpSignature};
 /// The most functions that one tensor is passed through.
 const MAX_VISITS: usize = 64;
 
-pub(crate) type Functions = FxHashMap<String, Arc<FunctionDef>>;
+pub(crate) type Functions = FxHashMap<String, crate::HeldFunction>;
 
 pub(crate) fn gradient_name(node: &NodeDef) -> Option<&str> {
     if let Value::S(name) = node.attr_value("_gradient_op_type")? { str::from_utf8(name).ok() } else { None }
@@ -64,7 +62,7 @@ fn nodes<T>(functions: &Functions, select: impl Fn(&NodeDef) -> Option<T>) -> Ve
 }
 
 fn function_mut<'a>(functions: &'a mut Functions, name: &str) -> &'a mut FunctionDef {
-    Arc::make_mut(functions.get_mut(name).expect("a site is in a function"))
+    functions.get_mut(name).expect("a site is in a function").make_mut()
 }
 
 fn node_mut<'a>(functions: &'a mut Functions, (function, at): &Site) -> &'a mut NodeDef {

@@ -6,7 +6,6 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
 
 use ringstep_format::proto::attr_value::Value;
 use ringstep_format::proto::{FunctionDef, GraphDef, Message, NodeDef};
@@ -41,9 +40,9 @@ pub(crate) fn outline_graph<'a>(
 /// The function to link in place of `function`, when it has these attributes.
 pub(crate) fn outline_function(
     library: &Library,
-    function: Arc<FunctionDef>,
+    function: crate::HeldFunction,
     attrs: &Attrs,
-) -> Result<Arc<FunctionDef>> {
+) -> Result<crate::HeldFunction> {
     if !function.node_def.iter().any(|node| node.op == METADATA) {
         return Ok(function);
     }

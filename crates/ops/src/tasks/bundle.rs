@@ -1,10 +1,8 @@
 //! All that another task needs in order to run some functions.
 
-use std::sync::Arc;
-
 use ringstep_format::CustomGradient;
 use ringstep_format::proto::attr_value::Value;
-use ringstep_format::proto::{AttrValue, FunctionDef, GradientDef};
+use ringstep_format::proto::{AttrValue, GradientDef};
 use rustc_hash::FxHashSet;
 
 use crate::{Attr, Attrs, FunctionRef, Library};
@@ -13,7 +11,7 @@ use crate::{Attr, Attrs, FunctionRef, Library};
 #[derive(Default)]
 #[allow(missing_docs)]
 pub struct Bundle {
-    pub functions: Vec<Arc<FunctionDef>>,
+    pub functions: Vec<crate::HeldFunction>,
     pub gradients: Vec<GradientDef>,
     pub custom_gradients: Vec<CustomGradient>,
 }

@@ -80,8 +80,10 @@ impl TypedGraph {
     ///
     /// A variable without a shared name is named after its node. After an error nothing has changed.
     pub fn extend(&mut self, library: &Library, mut more: GraphDef) -> Result<()> {
+        let functions = std::sync::Arc::new(GraphDef { library: more.library.clone(), ..GraphDef::default() });
+        Library::default().add_all(&functions)?;
         self.check(library, &more)?;
-        library.add_all(&more)?;
+        library.add_all(&functions)?;
         if let Some(added) = more.library {
             let held = self.graph.library.get_or_insert_default();
             for function in added.function {
@@ -128,9 +130,8 @@ impl TypedGraph {
                 bail!(InvalidArgument, "node {} ({}) reads {missing}, which is not in the graph", node.name, node.op);
             }
         }
-        Library::default().add_all(more)?;
         for function in more.library.iter().flat_map(|stored| &stored.function) {
-            let name = function.signature.as_ref().map_or("", |signature| &signature.name);
+            let name = function.name();
             ensure!(library.find(name).is_none_or(|held| *held == *function), "another function is named {name}");
         }
         for pair in more.library.iter().flat_map(|stored| &stored.gradient) {

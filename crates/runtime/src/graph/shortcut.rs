@@ -58,6 +58,7 @@ impl Shortcut {
     }
 
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Tensor> {
+        inputs.iter().try_for_each(|input| input.fetch())?;
         let mut operands = SmallVec::<[_; 3]>::new();
         self.operands.iter().for_each(|(slot, ty)| operands.push(Operand { ty, bytes: inputs[*slot].bytes() }));
         let _flushing = FlushDenormals::new();

@@ -15,7 +15,7 @@ const SMALL_BYTES: usize = 1024;
 /// Whether a tensor is kept at hand even when it belongs to another task. Tensors never change, so nobody can tell.
 pub fn is_small(tensor: &Tensor) -> bool {
     match tensor.strings() {
-        _ if tensor.dtype().is_plain() => tensor.count() * tensor.dtype().size() <= SMALL_BYTES,
+        _ if tensor.dtype().is_plain() => tensor.byte_len() <= SMALL_BYTES,
         Ok(strings) => {
             strings.len() <= SMALL_BYTES && strings.iter().map(|text| text.len()).sum::<usize>() <= SMALL_BYTES
         }

@@ -26,7 +26,7 @@ const RELAYED_BYTES: usize = 64 << 10;
 struct Offer(Result<Tensor>);
 
 pub(super) fn is_large(input: &Tensor) -> bool {
-    input.count() * input.dtype().size() > RELAYED_BYTES
+    input.byte_len() > RELAYED_BYTES
 }
 
 /// A resource, so that it travels as a reference.
