@@ -8,8 +8,8 @@ use faer::linalg::matmul::matmul;
 use faer::traits::math_utils::{from_f64, nan, one, zero};
 use faer::{Accum, MatMut, MatRef, Par};
 
-use crate::Scalar;
 use crate::matrix::{Number, load, put, take, view};
+use crate::{Scalar, small};
 
 /// The product of `[rows, depth]` by `[depth, columns]`, for any scalar.
 pub fn multiply(scalar: Scalar, [rows, depth, columns]: [usize; 3], lhs: &[u8], rhs: &[u8], mut result: &mut [u8]) {
@@ -36,6 +36,9 @@ pub fn cholesky(scalar: Scalar, size: usize, matrix: &[u8], mut result: &mut [u8
 ///
 /// From a pivot of zero on, the factors are zero.
 pub fn lu(scalar: Scalar, size: usize, matrix: &[u8], mut result: &mut [u8]) {
+    if small::lu(scalar, size, matrix, result).is_some() {
+        return;
+    }
     for_scalar!(scalar, [F32 F64 C128], T => {
         let (mut factors, tuning) = (load::<T>(matrix, size, size), Default::default());
         let mut scratch = MemBuffer::new(lu_in_place_scratch::<usize, T>(size, size, Par::Seq, tuning));

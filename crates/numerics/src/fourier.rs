@@ -1,6 +1,9 @@
 //! Discrete Fourier transforms of many rows of one length.
 
+use std::f64::consts::PI;
+
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use fearless_simd::{Level, dispatch};
 use num_complex::Complex;
 use realfft::RealFftPlanner;
 use rustfft::{FftDirection, FftNum, FftPlanner};
@@ -44,6 +47,7 @@ fn plan_for<T: FftNum + Pod>(transform: Transform, len: usize) -> Plan {
                 }
             })
         }
+        Transform::FromReal if len.is_multiple_of(2) => from_pairs::<T>(len / 2),
         Transform::FromReal => {
             let fft = RealFftPlanner::<T>::new().plan_fft_forward(len);
             Box::new(move |input, output| {
@@ -69,5 +73,34 @@ fn plan_for<T: FftNum + Pod>(transform: Transform, len: usize) -> Plan {
                 }
             })
         }
+    }
+}
+
+/// Transforms real rows as so many complex numbers, and then parts the spectra of the even and the odd elements.
+/// `realfft` does the same, but it copies each row first, and its second step is not vectorized.
+fn from_pairs<T: FftNum + Pod>(pairs: usize) -> Plan {
+    let (fft, number) = (FftPlanner::<T>::new().plan_fft_forward(pairs), |x| T::from_f64(x).expect("it is a float"));
+    let angles = (1..pairs).map(|bin| (PI * bin as f64 / pairs as f64).sin_cos());
+    let turns = Vec::from_iter(angles.map(|(sine, cosine)| Complex::new(number(-0.5 * sine), number(-0.5 * cosine))));
+    let half = number(0.5);
+    Box::new(move |input, output| {
+        let mut room = vec![Complex::from(T::zero()); pairs + fft.get_immutable_scratch_len()];
+        let (mixed, scratch) = room.split_at_mut(pairs);
+        for (from, to) in
+            cast_slice(input).chunks(pairs).zip(cast_slice_mut::<_, Complex<T>>(output).chunks_mut(pairs + 1))
+        {
+            fft.process_immutable_with_scratch(from, mixed, scratch);
+            (to[0], to[pairs]) = ((mixed[0].re + mixed[0].im).into(), (mixed[0].re - mixed[0].im).into());
+            dispatch!(Level::new(), _ => unmix(&mixed[1..], &turns, half, &mut to[1..pairs]));
+        }
+    })
+}
+
+#[inline(always)]
+fn unmix<T: FftNum>(mixed: &[Complex<T>], turns: &[Complex<T>], half: T, bins: &mut [Complex<T>]) {
+    for (((bin, own), mirror), turn) in bins.iter_mut().zip(mixed).zip(mixed.iter().rev()).zip(turns) {
+        let (real, imaginary) = (own.re - mirror.re, own.im + mirror.im);
+        bin.re = (own.re + mirror.re) * half + (real * turn.re - imaginary * turn.im);
+        bin.im = (own.im - mirror.im) * half + (real * turn.im + imaginary * turn.re);
     }
 }

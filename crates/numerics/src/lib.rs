@@ -23,6 +23,7 @@ pub mod direct;
 pub mod fourier;
 pub mod functions;
 mod matrix;
+mod small;
 pub mod special;
 pub mod spectral;
 pub mod tabulated;

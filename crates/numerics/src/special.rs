@@ -33,13 +33,17 @@ impl Special {
         if self != Self::LowerGamma || !(x > 0.0 && a > 0.0 && a < 100.0 && x < a + 4.0) {
             return self.at(arguments);
         }
-        let (mut term, mut sum, mut divisor) = (1.0, 1.0, a);
-        while term > 1e-9 * sum {
-            divisor += 1.0;
-            term *= x / divisor;
-            sum += term;
+        // The series of x^k / Γ(a + k + 1), over the denominator of its last term. That is far enough out for Stirling's.
+        let (mut power, mut sum, mut z) = (1.0, 1.0, a + 1.0);
+        while power > 1e-9 * sum || z < 7.0 {
+            for _ in 0..6 {
+                power *= x;
+                (sum, z) = (sum * z + power, z + 1.0);
+            }
         }
-        (sum * (a * x.ln() - x - libm::lgamma(a + 1.0)).exp()).min(1.0)
+        let correction = (1.0 / 12.0 - (1.0 / 360.0 - 1.0 / 1260.0 / (z * z)) / (z * z)) / z;
+        let log_gamma = (z - 0.5) * z.ln() - z + 0.5 * std::f64::consts::TAU.ln() + correction;
+        (sum * (a * x.ln() - x - log_gamma).exp()).min(1.0)
     }
 
     /// The value for as many of the arguments as the function takes.
@@ -145,4 +149,18 @@ fn relative_gamma_slope(a: f64, x: f64) -> f64 {
         }
     }
     f64::NAN
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Special::LowerGamma;
+
+    #[test]
+    fn the_rough_incomplete_gamma_function_is_within_half_a_place_of_a_float32() {
+        let sizes = || (0..400).map(|step| 104.0 * 0.93f64.powi(step));
+        for (a, x) in sizes().flat_map(|a| sizes().chain([a + 3.99]).map(move |x| (a, x))) {
+            let (rough, exact) = (LowerGamma.roughly_at([a, x, 0.0]), LowerGamma.at([a, x, 0.0]));
+            assert!((rough - exact).abs() <= 3e-8 * exact + 1e-46, "P({a}, {x}) is {exact}, not {rough}");
+        }
+    }
 }

@@ -5,9 +5,8 @@ use faer::traits::math_utils::{abs, from_f64, from_real, real};
 use faer::{Mat, MatRef, Side};
 use num_complex::Complex64;
 
-use crate::Scalar;
-use crate::keep_subnormals;
 use crate::matrix::{Number, fill_with_nan, load, put, take};
+use crate::{Scalar, keep_subnormals, small};
 
 /// How many vectors a factorization gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +21,9 @@ pub enum Vectors {
 
 /// `Q` and `R`, whose diagonal is real.
 pub fn qr(scalar: Scalar, [rows, columns]: [usize; 2], vectors: Vectors, matrix: &[u8], mut result: &mut [u8]) {
+    if small::qr(scalar, [rows, columns], vectors, matrix, result).is_some() {
+        return;
+    }
     for_scalar!(scalar, [F32 F64 C128], T => {
         let factors = load::<T>(matrix, rows, columns).qr();
         let mut q = if vectors == Vectors::Full { factors.compute_Q() } else { factors.compute_thin_Q() };
@@ -71,6 +73,9 @@ pub fn svd(scalar: Scalar, [rows, columns]: [usize; 2], vectors: Vectors, matrix
 
 /// The eigenvalues of a self-adjoint matrix, from the least, and then its eigenvectors. It reads the lower triangle.
 pub fn self_adjoint_eigen(scalar: Scalar, size: usize, vectors: Vectors, matrix: &[u8], result: &mut [u8]) {
+    if small::self_adjoint_eigen(scalar, size, vectors, matrix, result).is_some() {
+        return;
+    }
     for_scalar!(scalar, [F32 F64 C128], T => {
         let mut matrix = load::<T>(matrix, size, size);
         for column in 0..size {
