@@ -1,5 +1,9 @@
 //! JPEG, with the arithmetic of libjpeg-turbo.
 
+mod baseline;
+mod entropy;
+mod transform;
+
 use libjpeg_turbo_rs::{
     DctMethod, Decoder, Encoder, JpegError, MarkerSaveConfig, PixelFormat, ScalingFactor, Subsampling,
 };
@@ -76,6 +80,10 @@ pub fn decode(file: &[u8], channels: usize, options: &Decoding) -> Result<Tensor
     ensure!(inside, "the window {window:?} is not inside an image of height {} and width {}", whole[2], whole[3]);
     filled(&[height, width, channels], |pixels| {
         if window == whole && format != PixelFormat::Cmyk {
+            let is_plain = options.ratio == 1 && options.smooth_colour && !options.accurate && channels == components;
+            if is_plain && baseline::decode(file, &decoder, pixels).is_some() {
+                return Ok(());
+            }
             return decoder.decode_image_into(pixels).map(drop).map_err(damaged);
         }
         // The decoder cannot crop inks.
