@@ -6,8 +6,10 @@ use common::Path;
 use rand::prelude::*;
 use rand_chacha::ChaCha8Rng;
 use ringstep_cpu::Isa;
-use ringstep_ir::{BinaryOp, Builder, CompareOp, Conv, ConvPass, Expr, Indexing, Prim, Span, Type, UnaryOp, Window};
-use ringstep_tensor::{DType, Result, Tensor};
+use ringstep_ir::{
+    BinaryOp, Builder, CompareOp, Conv, ConvPass, Expr, Indexing, Prim, Routine, Span, Type, UnaryOp, Window,
+};
+use ringstep_tensor::{Code, DType, Result, Tensor};
 
 const REAL: [DType; 10] = {
     use DType::*;
@@ -64,7 +66,7 @@ fn arithmetic_is_exact() {
             0.0,
             |inputs| {
                 let (x, row, y) = (inputs[0], inputs[1], inputs[2].matrix_transpose()?);
-                let ops = [Add, Sub, Mul, Div, Rem, Max, Min, And, Or, Xor, ShiftLeft, ShiftRight];
+                let ops = [Add, Sub, Mul, Div, Rem, FloorRem, Max, Min, And, Or, Xor, ShiftLeft, ShiftRight];
                 let ops = ops.into_iter().filter(|&op| op != Div || !dtype.is_complex());
                 let results = [
                     possible(x, ops, |op| Ok(x.binary(op, y).binary(op, row))),
@@ -82,7 +84,8 @@ fn arithmetic_is_exact() {
 fn functions_are_right_to_rounding() {
     use UnaryOp::*;
     let mut rng = ChaCha8Rng::seed_from_u64(0);
-    let special = [0.0, -0.0, 1.0, -1.0, 2.0, -3.0, 709.5, -708.0, 3e38, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
+    let special =
+        [0.0, -0.0, 1.0, -1.0, 2.0, -3.0, 709.5, -708.0, -750.0, 3e38, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
     let mut column = || {
         let value = |_| match special.choose(&mut rng).filter(|_| rng.random_bool(0.1)) {
             Some(&special) => special,
@@ -176,7 +179,9 @@ fn integers_are_divided() {
     for dtype in [DType::I32, DType::I64, DType::U32] {
         let rare = [i32::MIN.into(), -1.0, (1u64 << 50) as f64 - 1.0];
         let operands = [1 << 30, 1 << 12].map(|limit| numbers(limit as u64, dtype, &[9001], limit, &rare));
-        check(&operands, 0.0, |inputs| Ok(vec![inputs[0] / inputs[1], inputs[0] % inputs[1]]));
+        check(&operands, 0.0, |inputs| {
+            Ok([BinaryOp::Div, BinaryOp::Rem, BinaryOp::FloorRem].map(|op| inputs[0].binary(op, inputs[1])).into())
+        });
     }
 }
 
@@ -194,5 +199,26 @@ fn integers_are_multiplied() {
     for dtype in [DType::I32, DType::I64] {
         let matrices = [[2, 51, 70], [2, 70, 43]].map(|shape| numbers(shape[1] as u64, dtype, &shape, 1 << 30, &[]));
         check(&matrices, 0.0, |inputs| Ok(vec![inputs[0].dot(inputs[1])?]));
+    }
+}
+
+#[test]
+fn a_routine_runs_along_every_axis() {
+    for (dtype, shape) in [(DType::C64, [3, 70, 33]), (DType::C128, [17, 40, 16]), (DType::F32, [2, 300, 3])] {
+        let x = numbers(6, dtype, &shape, 99, &[]);
+        for (axis, len) in shape.into_iter().enumerate() {
+            let size = dtype.size();
+            let reverse = move |x: &[&[u8]], result: &mut [u8]| {
+                let reversed = x[0].chunks(size * len).flat_map(|vector| vector.rchunks(size));
+                result.chunks_mut(size).zip(reversed).for_each(|(to, from)| to.copy_from_slice(from));
+            };
+            let routine = || Routine::new("reverse", Type::new(dtype, [len]), reverse).taking_many().costing(1000);
+            check(std::slice::from_ref(&x), 0.0, |inputs| {
+                let reversed = routine().along(axis, inputs[0])?;
+                let is_same = reversed.equal(inputs[0].reverse(axis)?);
+                reversed.builder().check(is_same, reversed, Code::Internal, "{} is misplaced")?;
+                Ok(vec![reversed])
+            });
+        }
     }
 }

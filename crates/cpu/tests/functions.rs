@@ -51,7 +51,10 @@ fn functions_of_one_float_are_within_a_millionth() {
     for op in [Neg, Abs, Sign, Relu, Floor, Ceil, Round, Sqrt] {
         check(&format!("{op:?}"), &inputs, 0.0, |x, _| x.unary(op));
     }
-    for op in [Rsqrt, Exp, Expm1, Log, Log1p, Sigmoid, Tanh, Erf, Erfc, Sin, Cos] {
+    for op in [
+        Rsqrt, Exp, Expm1, Log, Log1p, Sigmoid, Tanh, Erf, Erfc, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh,
+        Acosh, Atanh,
+    ] {
         check(&format!("{op:?}"), &inputs, 1e-6, |x, _| x.unary(op));
     }
 }
@@ -71,6 +74,12 @@ fn functions_of_two_are_exact_with_either_in_the_accumulator() {
             check(&format!("reversed {op:?}"), inputs, 0.0, |x, y| y.compare(op, x + x).cast(DType::F32));
         }
     }
+}
+
+#[test]
+fn remainders_are_exact() {
+    check("Rem", &floats(), 0.0, |x, y| x % y);
+    check("Rem of a near multiple", &floats(), 0.0, |x, y| (y * x.floor()) % y);
 }
 
 #[test]

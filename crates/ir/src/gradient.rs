@@ -247,7 +247,7 @@ fn binary<'b>(op: BinaryOp, a: Expr<'b>, b: Expr<'b>, for_a: bool, y: Expr<'b>, 
         (Min, false) => dy.unless(a.less_equal(b), 0.0),
         (Atan2, true) => dy * b / (a.square() + b.square()),
         (Atan2, false) => -dy * a / (a.square() + b.square()),
-        (And | Or | Xor | ShiftLeft | ShiftRight, _) => bail!(Internal, "{op:?} carries no gradient"),
+        (FloorRem | And | Or | Xor | ShiftLeft | ShiftRight, _) => bail!(Internal, "{op:?} carries no gradient"),
     })
 }
 

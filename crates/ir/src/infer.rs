@@ -25,7 +25,7 @@ impl BinaryOp {
             Self::Rem | Self::Max | Self::Min => is_real(dtype),
             Self::Atan2 => dtype.is_float(),
             Self::And | Self::Or | Self::Xor => dtype == DType::Bool || dtype.is_integer(),
-            Self::ShiftLeft | Self::ShiftRight => dtype.is_integer(),
+            Self::FloorRem | Self::ShiftLeft | Self::ShiftRight => dtype.is_integer(),
         }
     }
 

@@ -126,12 +126,13 @@ pub enum UnaryOp {
 }
 
 /// Functions of two elements. Integers wrap, `Div` and `Rem` truncate and give 0 for an integer divisor of 0,
-/// `Max` and `Min` propagate NaN, and shift counts are clamped to the width.
+/// `Max` and `Min` propagate NaN, and shift counts are clamped to the width. `FloorRem` is the remainder of integers
+/// that has the divisor's sign.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 #[rustfmt::skip]
 pub enum BinaryOp {
-    Add, Sub, Mul, Div, Rem, Pow, Max, Min, Atan2, And, Or, Xor, ShiftLeft, ShiftRight,
+    Add, Sub, Mul, Div, Rem, FloorRem, Pow, Max, Min, Atan2, And, Or, Xor, ShiftLeft, ShiftRight,
 }
 
 /// Comparisons. Only `NotEqual` holds for a NaN.

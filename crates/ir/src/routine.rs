@@ -8,7 +8,8 @@ use std::sync::Arc;
 use ringstep_tensor::{Result, bail, ensure};
 use smallvec::SmallVec;
 
-use crate::{Expr, Prim, Type};
+use crate::eval::copy_strided;
+use crate::{Expr, Layout, Prim, Type};
 
 type Compute = dyn Fn(&[&[u8]], &mut [u8]) + Send + Sync;
 type Gradient = dyn for<'b> Fn(&[Expr<'b>], Expr<'b>, Expr<'b>) -> Result<Vec<Expr<'b>>> + Send + Sync;
@@ -29,6 +30,8 @@ pub struct Routine {
     cost: usize,
     compute: Box<Compute>,
     takes_many: bool,
+    /// Whether `compute` takes the columns of an item, which has the same type in the one operand and the result.
+    takes_columns: bool,
     gradient: Option<Box<Gradient>>,
 }
 
@@ -40,7 +43,8 @@ impl Routine {
         compute: impl Fn(&[&[u8]], &mut [u8]) + Send + Sync + 'static,
     ) -> Self {
         let (name, cost, compute) = (name.into(), result.count(), Box::new(compute));
-        Self { name, items: Vec::new(), mapped: 0, result, cost, compute, takes_many: false, gradient: None }
+        let (takes_many, takes_columns) = (false, false);
+        Self { name, items: Vec::new(), mapped: 0, result, cost, compute, takes_many, takes_columns, gradient: None }
     }
 
     /// Says that `compute` takes any number of consecutive items at once.
@@ -73,6 +77,28 @@ impl Routine {
         operands[0].builder().emit(Prim::Routine(routine), &[operands, shared].concat())
     }
 
+    /// Applies it along one axis of `x`. It must take many vectors, and unless the axis is the last, keep their type.
+    pub fn along(self, axis: usize, x: Expr<'_>) -> Result<Expr<'_>> {
+        if axis == x.last_axis()? {
+            return self.over(axis, &[x], &[]);
+        }
+        let fits = self.takes_many && self.result == Type::new(x.dtype(), [x.size(axis)?]);
+        ensure!(fits, "{self:?} cannot run along axis {axis} of {}", x.ty());
+        let (result, cost) =
+            (Type::new(x.dtype(), &x.shape()[axis..]), self.cost.saturating_mul(x.shape().around(axis)[2]));
+        Self { result, cost, takes_columns: true, ..self }.over(axis, &[x], &[])
+    }
+
+    /// The rows and columns of an item, if it runs along an inner axis.
+    pub fn sides(&self) -> Option<[usize; 2]> {
+        self.takes_columns.then(|| self.result.shape.around(0)).map(|[_, rows, columns]| [rows, columns])
+    }
+
+    /// Computes some columns of such an item, which are laid out as rows.
+    pub fn run_columns(&self, x: &[u8], result: &mut [u8]) {
+        (self.compute)(&[x], result);
+    }
+
     /// The number of batch axes of a result of this type.
     pub(crate) fn batch_rank(&self, result: &Type) -> usize {
         result.shape.rank() - self.result.shape.rank()
@@ -102,6 +128,18 @@ impl Routine {
 
     /// Computes some of the items of whole `operands`. `result` holds only those.
     pub fn run(&self, operands: &[&[u8]], items: Range<usize>, result: &mut [u8]) {
+        if let Some([rows, columns]) = self.sides() {
+            let (size, len) = (self.result.dtype.size(), result.len());
+            let turned = |[rows, columns]: [usize; 2]| {
+                Layout::contiguous(&[items.len(), rows, columns].into()).through(&Prim::Transpose([0, 2, 1][..].into()))
+            };
+            let [there, back] = [[rows, columns], [columns, rows]].map(|sides| turned(sides).expect("it is a view"));
+            let mut computed = vec![0u64; len.div_ceil(8)];
+            let computed = &mut bytemuck::cast_slice_mut(&mut computed)[..len];
+            copy_strided(size, &operands[0][items.start * self.result.bytes()..][..len], &there, 0, result);
+            self.run_columns(result, computed);
+            return copy_strided(size, computed, &back, 0, result);
+        }
         let run = |items: Range<usize>, result: &mut [u8]| {
             let parts = operands.iter().zip(&self.items).enumerate().map(|(index, (bytes, item))| {
                 if index < self.mapped { &bytes[items.start * item.bytes()..items.end * item.bytes()] } else { bytes }

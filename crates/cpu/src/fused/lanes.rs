@@ -41,6 +41,10 @@ impl<U: Unit> Operand<U> for i32 {
 #[derive(Clone, Copy)]
 pub(crate) struct Immediate<S>(pub S);
 
+/// Does each operation on two vectors, so that a long formula has other work at hand while it waits for a result.
+#[derive(Clone, Copy)]
+pub(crate) struct Paired<U>(pub U);
+
 /// Declares each operation with its portable form, on lanes of the given type, and its x86 instruction.
 macro_rules! operations {
     ($($(#[$doc:meta])* $name:ident($x:ident $(, $other:ident)*): $lanes:ident => $portable:expr, $code:ident $($control:literal)?;)*) => {
@@ -91,6 +95,30 @@ macro_rules! operations {
                 let $x: S::$lanes = $x.bitcast();
                 $(let $other: S::$lanes = $other.bitcast();)*
                 $portable.bitcast()
+            })*
+        }
+
+        impl<U: Unit> Unit for Paired<U> {
+            type Vector = [U::Vector; 2];
+
+            #[inline(always)]
+            fn constant(self, bits: u32) -> Self::Vector {
+                [self.0.constant(bits); 2]
+            }
+
+            #[inline(always)]
+            fn beyond(self, x: Self::Vector, limit: f32, value: Self::Vector, exact: fn(f64) -> f64) -> Self::Vector {
+                [self.0.beyond(x[0], limit, value[0], exact), self.0.beyond(x[1], limit, value[1], exact)]
+            }
+
+            #[inline(always)]
+            fn shifted(self, x: Self::Vector, bits: i32) -> Self::Vector {
+                [self.0.shifted(x[0], bits), self.0.shifted(x[1], bits)]
+            }
+
+            $(#[inline(always)]
+            fn $name(self, $x: Self::Vector $(, $other: Self::Vector)*) -> Self::Vector {
+                [self.0.$name($x[0] $(, $other[0])*), self.0.$name($x[1] $(, $other[1])*)]
             })*
         }
 

@@ -2,7 +2,7 @@
 //!
 //! The polynomials are minimax fits of the relative error on the stated intervals. NaNs pass through.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI, LOG2_E};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LOG2_E, PI};
 
 use super::lanes::{Lanes, Unit};
 
@@ -14,6 +14,9 @@ const QUARTER_TURN: [f32; 4] = [3217.0 / 2_048.0, -2391.0 / 536_870_912.0, -3829
 const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
 /// `(expm1(r) - r) / r²` for `|r| <= ln(2) / 2`.
 const EXPM1: [f32; 5] = [0.5, 0.166_665_73, 0.041_666_86, 0.008_363_740_5, 0.001_390_153];
+/// `atan(z) / z` in `z²`, for `|z| <= 1`.
+const ATAN: [f32; 8] =
+    [1.0, -0.333_323_93, 0.199_742_14, -0.140_413_27, 0.099_684_71, -0.060_203_098, 0.024_734_037, -0.004_822_526];
 /// From here on, `erf` rounds to 1.
 const ERF_EDGE: f32 = 3.92;
 /// The numerator and denominator of `erf(x) / x` in `x²`, up to there.
@@ -152,6 +155,85 @@ pub(crate) fn sin<U: Unit>(x: Lanes<U>) -> Lanes<U> {
 #[inline(always)]
 pub(crate) fn cos<U: Unit>(x: Lanes<U>) -> Lanes<U> {
     turned_sine(x, 1, f64::cos)
+}
+
+#[inline(always)]
+pub(crate) fn tan<U: Unit>(x: Lanes<U>) -> Lanes<U> {
+    sin(x) / cos(x)
+}
+
+/// The angle of a point in the first quadrant.
+#[inline(always)]
+fn acute_angle<U: Unit>(y: Lanes<U>, x: Lanes<U>) -> Lanes<U> {
+    let is_steep = x.less(y);
+    let z = is_steep.select(x, y) / is_steep.select(y, x);
+    let angle = z * polynomial(z * z, ATAN);
+    is_steep.select(x.with(FRAC_PI_2) - angle, angle)
+}
+
+#[inline(always)]
+pub(crate) fn atan<U: Unit>(x: Lanes<U>) -> Lanes<U> {
+    acute_angle(x.abs(), x.with(1.0)).flipped_by(x)
+}
+
+/// It is NaN for two zeros and for two infinities.
+#[inline(always)]
+pub(crate) fn atan2<U: Unit>(y: Lanes<U>, x: Lanes<U>) -> Lanes<U> {
+    let angle = acute_angle(y.abs(), x.abs());
+    x.less(0.0).select(x.with(PI) - angle, angle).flipped_by(y)
+}
+
+/// The other leg of a right triangle whose hypotenuse is 1.
+#[inline(always)]
+fn other_leg<U: Unit>(x: Lanes<U>) -> Lanes<U> {
+    ((x.with(1.0) - x) * (x + 1.0)).sqrt()
+}
+
+#[inline(always)]
+pub(crate) fn asin<U: Unit>(x: Lanes<U>) -> Lanes<U> {
+    acute_angle(x.abs(), other_leg(x)).flipped_by(x)
+}
+
+#[inline(always)]
+pub(crate) fn acos<U: Unit>(x: Lanes<U>) -> Lanes<U> {
+    atan2(other_leg(x), x)
+}
+
+/// Through half the argument, since `exp(x)` can be out of range where the result is not.
+#[inline(always)]
+pub(crate) fn sinh<U: Unit>(x: Lanes<U>) -> Lanes<U> {
+    let grown = expm1(x.with(50.0).smaller(x.abs() * 0.5));
+    let inverse = x.with(1.0) / (grown + 1.0);
+    (grown.mul_add(inverse, grown) * 0.5 * (grown + 1.0 + inverse)).flipped_by(x)
+}
+
+/// Likewise.
+#[inline(always)]
+pub(crate) fn cosh<U: Unit>(x: Lanes<U>) -> Lanes<U> {
+    let root = exp(x.abs() * 0.5);
+    (root * 0.5).mul_add(root, x.with(0.5) / (root * root))
+}
+
+/// From here on, `asinh(x)` and `acosh(x)` round to `log(2x)`.
+const FAR: f32 = 4096.0;
+
+#[inline(always)]
+pub(crate) fn asinh<U: Unit>(x: Lanes<U>) -> Lanes<U> {
+    let (size, is_far) = (x.abs(), x.with(FAR).less(x.abs()));
+    let near = size + x * x / (x.mul_add(x, 1.0).sqrt() + 1.0);
+    (log1p(is_far.select(size - 1.0, near)) + is_far.and(std::f32::consts::LN_2)).flipped_by(x)
+}
+
+#[inline(always)]
+pub(crate) fn acosh<U: Unit>(x: Lanes<U>) -> Lanes<U> {
+    let (excess, is_far) = (x - 1.0, x.with(FAR).less(x));
+    let near = excess.sqrt().mul_add((x + 1.0).sqrt(), excess);
+    log1p(is_far.select(excess, near)) + is_far.and(std::f32::consts::LN_2)
+}
+
+#[inline(always)]
+pub(crate) fn atanh<U: Unit>(x: Lanes<U>) -> Lanes<U> {
+    (log1p(x.abs() * 2.0 / (x.with(1.0) - x.abs())) * 0.5).flipped_by(x)
 }
 
 /// `erfc(|x|)`.

@@ -25,6 +25,7 @@ pub(super) fn of_float64(
     }
     let (features, images) = (conv.features, cast_slice(images.bytes));
     let (windows, depth) = (ty.count() / features, filter.ty.count() / features);
+    let image_len = conv.input[1..].iter().product::<usize>();
     let height = (STRIP_ELEMENTS / depth).clamp(1, windows);
     let start = |strip: usize| windows.min(strip * height) * features * size_of::<f64>();
     share(team, [windows.div_ceil(height), height * depth * features], start, result, &|strips, result| {
@@ -35,7 +36,7 @@ pub(super) fn of_float64(
                 for (axis, at) in corner.iter_mut().enumerate().rev() {
                     (*at, rest) = (rest % ty.shape[axis], rest / ty.shape[axis]);
                 }
-                let image = part_of(images, conv.input[0], corner[0]);
+                let image = &images[corner[0] * image_len..][..image_len];
                 write_window(&conv.window, 0, [&conv.input[1..], &corner[1..]], image, patch);
             }
             direct::multiply(Scalar::F64, [own.len(), depth, features], cast_slice(&patches), filter.bytes, sums);
@@ -44,22 +45,21 @@ pub(super) fn of_float64(
     true
 }
 
-/// One of `count` equal parts.
-fn part_of(all: &[f64], count: usize, index: usize) -> &[f64] {
-    &all[index * (all.len() / count)..][..all.len() / count]
-}
-
 /// Fills `patch` with what the window at these output coordinates reads of `image`, from `axis` inwards.
 fn write_window(window: &Window, axis: usize, [sizes, output]: [&[usize]; 2], image: &[f64], patch: &mut [f64]) {
     if axis == output.len() {
         return patch.copy_from_slice(image);
     }
-    let width = patch.len() / window.size[axis];
-    for (tap, part) in patch.chunks_exact_mut(width).enumerate() {
-        let at =
-            (output[axis] * window.strides[axis] + tap * window.dilations[axis]).wrapping_sub(window.padding[axis][0]);
+    let (width, step) = (patch.len() / window.size[axis], image.len() / sizes[axis].max(1));
+    let first = (output[axis] * window.strides[axis]).wrapping_sub(window.padding[axis][0]);
+    let is_one_run = axis + 1 == output.len() && window.dilations[axis] == 1;
+    if is_one_run && first < sizes[axis] && first + window.size[axis] <= sizes[axis] {
+        return patch.copy_from_slice(&image[first * step..][..patch.len()]);
+    }
+    for tap in 0..window.size[axis] {
+        let (at, part) = (first.wrapping_add(tap * window.dilations[axis]), &mut patch[tap * width..][..width]);
         if at < sizes[axis] {
-            write_window(window, axis + 1, [sizes, output], part_of(image, sizes[axis], at), part);
+            write_window(window, axis + 1, [sizes, output], &image[at * step..][..step], part);
         } else {
             part.fill(0.0);
         }

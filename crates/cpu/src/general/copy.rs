@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
+use bytemuck::cast_slice_mut;
 use ringstep_ir::eval::Operand;
-use ringstep_ir::{Layout, Span, Type};
+use ringstep_ir::{Layout, Routine, Span, Type};
 use ringstep_threads::Team;
 
 use super::share_rows;
@@ -21,6 +22,11 @@ impl<T> Matrix<T> {
     #[inline(always)]
     fn at(self, row: usize, column: usize) -> *mut T {
         self.0.wrapping_offset(row as isize * self.1 + column as isize * self.2)
+    }
+
+    #[inline(always)]
+    fn transposed(self) -> Self {
+        Self(self.0, self.2, self.1)
     }
 }
 
@@ -86,13 +92,26 @@ unsafe fn transfer<T: Copy>(strided: *mut u8, layout: &Layout, positions: Range<
             let view = Matrix(first, outer.inner_stride(), step);
             let flat =
                 Matrix(flat.cast::<T>().wrapping_add(position - positions.start + run.done * width), width as isize, 1);
-            let (from, to) = if is_write { (flat, view) } else { (view, flat) };
             // SAFETY: the caller's promise.
-            unsafe { copy_matrix(from, to, run.len, columns) };
+            unsafe {
+                match is_write {
+                    false => copy_matrix(view, flat, run.len, columns),
+                    // Squares are written by rows.
+                    true if view.1 == 1 && run.len >= TILE => {
+                        copy_matrix(flat.transposed(), view.transposed(), columns, run.len)
+                    }
+                    true => copy_matrix(flat, view, run.len, columns),
+                }
+            }
         });
         position += rows * columns;
     }
 }
+
+/// Eight bytes that move as one number, so that loops over them vectorize. A complex64 is aligned to only four.
+#[derive(Clone, Copy)]
+#[repr(C, packed)]
+struct Unaligned(u64);
 
 type Transfer = unsafe fn(*mut u8, &Layout, Range<usize>, *mut u8, bool);
 
@@ -101,7 +120,7 @@ fn transfer_of(size: usize) -> Transfer {
         1 => transfer::<u8>,
         2 => transfer::<u16>,
         4 => transfer::<u32>,
-        8 => transfer::<[u32; 2]>,
+        8 => transfer::<Unaligned>,
         _ => transfer::<[u32; 4]>,
     }
 }
@@ -163,5 +182,31 @@ pub(super) fn pad([x, fill]: [Operand; 2], spans: &[Span], ty: &Type, result: &m
     // SAFETY: the layout has one address, which is that of the scalar.
     unsafe { read_view(ty.dtype.size(), fill.bytes, &repeated, result, team) };
     place(&[x], &|_| Layout::contiguous(&ty.shape).slice(spans), result, team);
+    true
+}
+
+/// Runs a routine along an inner axis. Each thread turns a strip of columns at a time, which stays in its cache.
+pub(super) fn through_columns(routine: &Routine, x: Operand, result: &mut [u8], team: &mut Team) -> bool {
+    let Some([rows, columns]) = routine.sides() else { return false };
+    let ([items, cost], size, per_item) = (routine.work(x.ty), x.ty.dtype.size(), columns.div_ceil(TILE));
+    let threads = threads_for(team, items.saturating_mul(cost)).min(items * per_item);
+    let result = &Pointer(result.as_mut_ptr());
+    team.share(threads, &|thread, _| {
+        let mut room = vec![0u64; (2 * rows * TILE.min(columns) * size).div_ceil(8)];
+        let [first, end] = [0, 1].map(|next| items * per_item * (thread + next) / threads);
+        for strip in first..end {
+            let (item, column) = (strip / per_item, strip % per_item * TILE);
+            let width = TILE.min(columns - column);
+            let axes = [(width, 1), (rows, columns as isize)][..].into();
+            let (layout, count) = (Layout { offset: item * rows * columns + column, axes }, width * rows);
+            let (given, computed) = cast_slice_mut(&mut room)[..2 * count * size].split_at_mut(count * size);
+            // SAFETY: the strip is inside the operand and the result, which have one type, and no other thread has it.
+            unsafe {
+                read(size, x.bytes.as_ptr(), &layout, 0, given);
+                routine.run_columns(given, computed);
+                transfer_of(size)(result.0, &layout, 0..count, computed.as_mut_ptr(), true);
+            }
+        }
+    });
     true
 }

@@ -1,10 +1,11 @@
-//! Elementary functions without branches, so that a loop over them vectorizes. Each is within a few units of the last
-//! place for *ordinary* arguments, and gives NaN for the others, which its loop then hands to the plain evaluator.
+//! Elementary functions on vectors of float64, and remainders. Each is within a few units of the last place for
+//! *ordinary* arguments, and gives NaN for the others, which its loop then hands to the plain evaluator.
 
-use std::f32::consts::{FRAC_PI_2, FRAC_PI_4, PI};
 use std::f64::consts::{FRAC_1_SQRT_2, LOG2_E};
 
-use ringstep_ir::{BinaryOp, UnaryOp};
+use fearless_simd::f64x8;
+use fearless_simd::prelude::*;
+use ringstep_ir::BinaryOp;
 
 /// ln 2 in two parts, the first so short that its product with an exponent is exact.
 const LN_2: [f64; 2] = [0.693_147_180_369_123_8, 1.908_214_929_270_587_7e-10];
@@ -33,94 +34,88 @@ const ATANH: [f64; 10] = {
 
 /// An even number of terms. The even and the odd ones are two chains, which halves the latency.
 #[inline(always)]
-fn polynomial<const TERMS: usize>(x: f64, terms: &[f64; TERMS]) -> f64 {
+fn polynomial<S: Simd, const TERMS: usize>(x: f64x8<S>, terms: &[f64; TERMS], is_fused: bool) -> f64x8<S> {
     let (square, last) = (x * x, TERMS - 2);
-    let (mut even, mut odd) = (terms[last], terms[last + 1]);
-    for pair in 1..TERMS / 2 {
-        (even, odd) = (even * square + terms[last - 2 * pair], odd * square + terms[last + 1 - 2 * pair]);
+    let mut chains = [like(x, terms[last]), like(x, terms[last + 1])];
+    for at in (0..last).rev() {
+        let chain = chains[at % 2];
+        chains[at % 2] = if is_fused { chain.mul_add(square, terms[at]) } else { chain * square + terms[at] };
     }
-    even + odd * x
+    chains[0] + chains[1] * x
 }
 
 #[inline(always)]
-fn only_if(is_ordinary: bool, value: f64) -> f64 {
-    if is_ordinary { value } else { f64::NAN }
+fn like<S: Simd>(x: f64x8<S>, value: f64) -> f64x8<S> {
+    f64x8::splat(x.simd, value)
 }
 
 /// `2^n` and `p` such that `exp(x) = 2^n (1 + p)`.
 #[inline(always)]
-fn exp_parts(x: f64) -> (f64, f64) {
-    let shifted = x * LOG2_E + ROUNDER;
-    let n = shifted - ROUNDER;
-    let r = x - n * LN_2[0] - n * LN_2[1];
-    let scale = f64::from_bits(shifted.to_bits().wrapping_add(1023) << 52);
-    (only_if(x.abs() < 700.0, scale), r + r * r * polynomial(r, &EXPM1))
+fn exp_parts<S: Simd>(x: f64x8<S>) -> (f64x8<S>, f64x8<S>) {
+    let shifted = x.mul_add(LOG2_E, ROUNDER + 1023.0);
+    let n = shifted - (ROUNDER + 1023.0);
+    let r = n.mul_add(-LN_2[1], n.mul_add(-LN_2[0], x));
+    let scale = x.abs().simd_lt(700.0).select(f64x8::from_bits(shifted.to_bits() << 52), like(x, f64::NAN));
+    (scale, (r * r).mul_add(polynomial(r, &EXPM1, true), r))
 }
 
+/// Arguments whose result is zero are ordinary, as masked logits are.
 #[inline(always)]
-fn exp(x: f64) -> f64 {
+pub(super) fn exp<S: Simd>(x: f64x8<S>) -> f64x8<S> {
     let (scale, p) = exp_parts(x);
-    scale * (1.0 + p)
+    x.simd_lt(-746.0).select(like(x, 0.0), scale * (p + 1.0))
 }
 
 #[inline(always)]
-fn expm1(x: f64) -> f64 {
+pub(super) fn expm1<S: Simd>(x: f64x8<S>) -> f64x8<S> {
     let (scale, p) = exp_parts(x);
-    (scale * p + (scale - 1.0)).copysign(x)
+    scale.mul_add(p, scale - 1.0).copysign(x)
 }
 
 #[inline(always)]
-fn log(x: f64) -> f64 {
+pub(super) fn sigmoid<S: Simd>(x: f64x8<S>) -> f64x8<S> {
+    like(x, 1.0) / (exp(-x) + 1.0)
+}
+
+#[inline(always)]
+pub(super) fn tanh<S: Simd>(x: f64x8<S>) -> f64x8<S> {
+    let grown = expm1(x + x);
+    grown / (grown + 2.0)
+}
+
+/// No step is fused, so that normal random numbers have the same bits on every instruction set.
+#[inline(always)]
+pub(super) fn log<S: Simd>(x: f64x8<S>) -> f64x8<S> {
     // x = 2^n m with m in [sqrt(1/2), sqrt(2)), and log(m) = 2 atanh((m - 1) / (m + 1)).
-    let biased = x.to_bits().wrapping_add(1f64.to_bits() - FRAC_1_SQRT_2.to_bits()) >> 52;
-    let m = f64::from_bits(x.to_bits().wrapping_sub(biased.wrapping_sub(1023) << 52));
-    let n = f64::from_bits(ROUNDER.to_bits() + biased) - (ROUNDER + 1023.0);
+    let biased = (x.to_bits() + (1f64.to_bits() - FRAC_1_SQRT_2.to_bits())) >> 52;
+    let m = f64x8::from_bits(x.to_bits() - ((biased - 1023) << 52));
+    let n = f64x8::from_bits(biased + ROUNDER.to_bits()) - (ROUNDER + 1023.0);
     let s = (m - 1.0) / (m + 1.0);
-    let rest = s * (s * s) * polynomial(s * s, &ATANH);
-    only_if((x > 1e-300) & (x < 1e300), n * LN_2[0] + (2.0 * s + (2.0 * rest + n * LN_2[1])))
+    let rest = s * (s * s) * polynomial(s * s, &ATANH, false);
+    let value = n * LN_2[0] + (s * 2.0 + (rest * 2.0 + n * LN_2[1]));
+    (x.simd_gt(1e-300) & x.simd_lt(1e300)).select(value, like(x, f64::NAN))
 }
 
 #[inline(always)]
-pub(super) fn of_float64(op: UnaryOp, x: f64) -> f64 {
-    match op {
-        UnaryOp::Exp => exp(x),
-        UnaryOp::Expm1 => expm1(x),
-        UnaryOp::Log => log(x),
-        // The quotient undoes the rounding of the sum.
-        UnaryOp::Log1p => log(1.0 + x) * (x / ((1.0 + x) - 1.0)),
-        UnaryOp::Sigmoid => 1.0 / (1.0 + exp(-x)),
-        UnaryOp::Tanh => {
-            let grown = expm1(x + x);
-            grown / (grown + 2.0)
-        }
-        _ => unreachable!("{op:?} has no series"),
-    }
+pub(super) fn log1p<S: Simd>(x: f64x8<S>) -> f64x8<S> {
+    // The quotient undoes the rounding of the sum.
+    log(x + 1.0) * (x / ((x + 1.0) - 1.0))
 }
 
+/// To the precision of a float32 only.
 #[inline(always)]
-pub(super) fn pow(x: f32, y: f32) -> f32 {
-    let (wide, half) = (f64::from(x), y * 0.5);
-    let is_signed = (x < 0.0) & (y.floor() == y);
-    let power = exp(f64::from(y) * log(if is_signed { -wide } else { wide })) as f32;
-    if is_signed & (half.floor() != half) { -power } else { power }
+pub(super) fn rough_pow<S: Simd>(x: f64x8<S>, y: f64x8<S>) -> f64x8<S> {
+    let (half, is_signed) = (y * 0.5, x.simd_lt(0.0) & y.floor().simd_eq(y));
+    let power = exp(y * log(is_signed.select(-x, x)));
+    (is_signed & !half.floor().simd_eq(half)).select(-power, power)
 }
 
+/// Exact: a float64 has room for the product of the divisor and so short a quotient.
 #[inline(always)]
-pub(super) fn atan2(y: f32, x: f32) -> f32 {
-    let is_steep = y.abs() > x.abs();
-    let (small, large) = if is_steep { (x.abs(), y.abs()) } else { (y.abs(), x.abs()) };
-    // Past a sixteenth of a turn, the angle is measured from the diagonal.
-    let is_far = small > large * 0.414_213_57;
-    let (above, below, base) = if is_far { (small - large, small + large, FRAC_PI_4) } else { (small, large, 0.0) };
-    let z = above / below;
-    let mut series = 0.0;
-    for odd in [17.0, 15.0, 13.0, 11.0, 9.0, 7.0, 5.0, 3.0] {
-        series = 1.0 / odd - series * (z * z);
-    }
-    let angle = base + (z - z * (z * z) * series);
-    let angle = if is_steep { FRAC_PI_2 - angle } else { angle };
-    let angle = if x < 0.0 { PI - angle } else { angle };
-    if large < 1e38 { angle.copysign(y) } else { f32::NAN }
+pub(super) fn remainder(x: f32, y: f32) -> f32 {
+    let quotient = (f64::from(x) / f64::from(y)).trunc();
+    let rest = (f64::from(x) - quotient * f64::from(y)) as f32;
+    if quotient.abs() < f64::from(1 << 28) { rest.copysign(x) } else { f32::NAN }
 }
 
 /// Whether [`divide`] takes these.
@@ -130,12 +125,12 @@ pub(super) fn is_exact_quotient(x: i64, y: i64) -> bool {
     ((x.wrapping_add(LIMIT) | y.wrapping_add(LIMIT)) as u64 >> 51 == 0) & (y != 0)
 }
 
-/// The `Div` or the `Rem` of two integers.
+/// The `Div`, `Rem` or `FloorRem` of two integers.
 #[inline(always)]
 pub(super) fn divide(op: BinaryOp, x: i64, y: i64) -> i64 {
     let x = f64::from_bits(ROUNDER.to_bits().wrapping_add_signed(x)) - ROUNDER;
     let y = f64::from_bits(ROUNDER.to_bits().wrapping_add_signed(y)) - ROUNDER;
-    let quotient = (x / y).trunc();
+    let quotient = if op == BinaryOp::FloorRem { (x / y).floor() } else { (x / y).trunc() };
     let result = if op == BinaryOp::Div { quotient } else { x - quotient * y };
     (result + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()) as i64
 }

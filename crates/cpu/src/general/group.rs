@@ -134,8 +134,10 @@ impl Coder {
 
     fn apply(&mut self, prim: &Prim, operands: SmallVec<[Value; 3]>, result: Value) {
         let dtype = operands[operands.len() - 1].dtype;
+        let own_loop = loops::find(prim, dtype);
         let through_float32 = matches!(dtype, DType::F16 | DType::BF16)
-            && !matches!(prim, Prim::Cast(DType::F32) | Prim::Bitcast(_) | Prim::Select);
+            && own_loop.is_none()
+            && !matches!(prim, Prim::Cast(DType::F32) | Prim::Bitcast(_));
         if through_float32 {
             let wide: SmallVec<_> = operands.iter().map(|&operand| self.converted(operand, DType::F32)).collect();
             let exact = if result.dtype == dtype { self.register(DType::F32) } else { result };
@@ -147,7 +149,7 @@ impl Coder {
             return wide.into_iter().for_each(|operand| self.release(operand));
         }
         let ty = |value: &Value| Type::new(value.dtype, [1]);
-        self.kernel.program.push(match loops::find(prim, dtype) {
+        self.kernel.program.push(match own_loop {
             Some(run) => Instruction::Loop(run, operands, result),
             None => Instruction::Plain(
                 (prim.clone(), operands.iter().map(ty).collect(), ty(&result)).into(),

@@ -1,16 +1,13 @@
 //! One loop over contiguous elements for each common pair of an element-wise primitive and a dtype.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use fearless_simd::prelude::*;
-use ringstep_ir::eval::{binary_f64, unary_f64};
+use ringstep_ir::eval::binary_f64;
 use ringstep_ir::{BinaryOp, CompareOp, Prim, UnaryOp};
-use ringstep_kernels::{Isa, SimdTask};
+use ringstep_kernels::Isa;
 use ringstep_tensor::{Bool, Complex32, Complex64, DType, Element, dispatch};
 
 use super::number::Number;
-use super::{functions, vectorized, with_constant};
-use crate::fused::lanes::{Immediate, Lanes};
-use crate::fused::math;
+use super::{elementary, functions, vectorized, with_constant};
 
 /// Fills the last argument from the operands, of which it ignores those that the primitive lacks.
 pub(super) type Loop = fn(Isa, [&[u8]; 3], &mut [u8]);
@@ -31,8 +28,8 @@ fn zip<T: Pod, R: Pod>(x: &[u8], y: &[u8], result: &mut [u8], f: impl Fn(T, T) -
 
 /// Replaces each NaN by the `exact` value at its position.
 #[inline(always)]
-fn mend<T: Number>(result: &mut [u8], exact: impl Fn(usize) -> f64) {
-    let (result, is_nan) = (cast_slice_mut::<_, T>(result), |x: &T| x.partial_cmp(x).is_none());
+pub(super) fn mend<T: Number>(result: &mut [T], exact: impl Fn(usize) -> f64) {
+    let is_nan = |x: &T| x.partial_cmp(x).is_none();
     if result.iter().fold(false, |any, x| any | is_nan(x)) {
         result.iter_mut().enumerate().filter(|(_, x)| is_nan(x)).for_each(|(at, x)| *x = T::from_f64(exact(at)));
     }
@@ -40,26 +37,27 @@ fn mend<T: Number>(result: &mut [u8], exact: impl Fn(usize) -> f64) {
 
 /// A [`Loop`] of a formula. With `mended`, the plain evaluator's function takes over where that gives NaN.
 macro_rules! each {
-    (|$x:ident: $type:ty| $body:expr $(, mended $op:expr)?) => {
-        Some((|isa, [$x, ..], result| vectorized!(isa, {
-            map($x, result, #[inline(always)] |$x: $type| $body);
-            $(mend::<$type>(result, |at| unary_f64($op, cast_slice::<_, $type>($x)[at].into()));)?
-        })) as Loop)
+    (|$x:ident: $type:ty| $body:expr) => {
+        Some((|isa, [$x, ..], result| vectorized!(isa, map($x, result, #[inline(always)] |$x: $type| $body))) as Loop)
     };
     (|$x:ident, $y:ident: $type:ty| $body:expr $(, mended $op:expr)?) => {
         Some((|isa, [$x, $y, _], result| vectorized!(isa, {
             zip($x, $y, result, #[inline(always)] |$x: $type, $y: $type| $body);
             $(let [$x, $y] = [$x, $y].map(cast_slice::<_, $type>);
-            mend::<$type>(result, |at| binary_f64($op, $x[at].into(), $y[at].into()));)?
+            mend::<$type>(cast_slice_mut(result), |at| binary_f64($op, $x[at].into(), $y[at].into()));)?
         })) as Loop)
     };
 }
 
 /// The loop for a primitive whose last operand has this dtype, if it has its own.
 pub(super) fn find(prim: &Prim, dtype: DType) -> Option<Loop> {
+    #[cfg(target_arch = "x86_64")]
+    if let found @ Some(_) = super::halves::find(prim, dtype) {
+        return found;
+    }
     match *prim {
-        Prim::Unary(op) => unary(op, dtype),
-        Prim::Binary(op) => binary(op, dtype),
+        Prim::Unary(op) => elementary::unary(op, dtype).or_else(|| unary(op, dtype)),
+        Prim::Binary(op) => elementary::binary(op, dtype).or_else(|| binary(op, dtype)),
         Prim::Compare(op) => dispatch!([F32 f32, F64 f64, I32 i32, I64 i64, U8 u8] dtype, T => match op {
             CompareOp::Equal => each!(|x, y: T| Bool::from(x == y)),
             CompareOp::NotEqual => each!(|x, y: T| Bool::from(x != y)),
@@ -79,20 +77,8 @@ pub(super) fn find(prim: &Prim, dtype: DType) -> Option<Loop> {
 }
 
 fn unary(op: UnaryOp, dtype: DType) -> Option<Loop> {
-    use UnaryOp::{Atan, Cos, Erf, Erfc, Exp, Expm1, Log, Log1p, Not, Sigmoid, Sin, Tanh};
     match (op, dtype) {
-        (Exp | Expm1 | Log | Log1p | Sigmoid | Tanh | Erf | Erfc | Sin | Cos, DType::F32) => {
-            with_constant!(op, OP: UnaryOp in [Exp Expm1 Log Log1p Sigmoid Tanh Erf Erfc Sin Cos] => {
-                Some(|isa, [x, ..], result| elementary(isa, OP, x, result))
-            }, else None)
-        }
-        (Exp | Expm1 | Log | Log1p | Sigmoid | Tanh, DType::F64) => {
-            with_constant!(op, OP: UnaryOp in [Exp Expm1 Log Log1p Sigmoid Tanh] => {
-                each!(|x: f64| functions::of_float64(OP, x), mended OP)
-            }, else None)
-        }
-        (Atan, DType::F32) => each!(|x: f32| functions::atan2(x, 1.0), mended Atan),
-        (Not, DType::Bool) => each!(|x: Bool| x.unary(Not)),
+        (UnaryOp::Not, DType::Bool) => each!(|x: Bool| x.unary(UnaryOp::Not)),
         (_, DType::F32 | DType::F64) => dispatch!([F32 f32, F64 f64] dtype, T => {
             with_constant!(op, OP: UnaryOp in [Neg Abs Sign Relu Floor Ceil Round Sqrt Rsqrt] => {
                 each!(|x: T| x.unary(OP))
@@ -113,11 +99,10 @@ fn binary(op: BinaryOp, dtype: DType) -> Option<Loop> {
         };
     }
     match (op, dtype) {
-        (BinaryOp::Pow, DType::F32) => each!(|x, y: f32| functions::pow(x, y), mended BinaryOp::Pow),
-        (BinaryOp::Atan2, DType::F32) => each!(|y, x: f32| functions::atan2(y, x), mended BinaryOp::Atan2),
+        (BinaryOp::Rem, DType::F32) => each!(|x, y: f32| functions::remainder(x, y), mended BinaryOp::Rem),
         (_, DType::F32 | DType::F64) => natively!([F32 f32, F64 f64], [Add Sub Mul Div Max Min]),
-        (BinaryOp::Div | BinaryOp::Rem, DType::I32 | DType::I64 | DType::U32) => {
-            dispatch!([I32 i32, I64 i64, U32 u32] dtype, T => with_constant!(op, OP: BinaryOp in [Div Rem] => {
+        (BinaryOp::Div | BinaryOp::Rem | BinaryOp::FloorRem, DType::I32 | DType::I64 | DType::U32) => {
+            dispatch!([I32 i32, I64 i64, U32 u32] dtype, T => with_constant!(op, OP: BinaryOp in [Div Rem FloorRem] => {
                 Some(|isa, [x, y, _], result| vectorized!(isa, divide::<T>(OP, x, y, result)))
             }, else None), else None)
         }
@@ -133,7 +118,7 @@ fn binary(op: BinaryOp, dtype: DType) -> Option<Loop> {
         }, else None),
         _ => natively!(
             [I32 i32, I64 i64, U8 u8, U32 u32, U64 u64],
-            [Add Sub Mul Div Rem Max Min And Or Xor ShiftLeft ShiftRight]
+            [Add Sub Mul Div Rem FloorRem Max Min And Or Xor ShiftLeft ShiftRight]
         ),
     }
 }
@@ -175,11 +160,6 @@ fn select<T: Pod>(isa: Isa, [condition, x, y]: [&[u8]; 3], result: &mut [u8]) {
 
 fn cast(from: DType, to: DType) -> Option<Loop> {
     match (from, to) {
-        #[cfg(target_arch = "x86_64")]
-        (DType::F16, DType::F32) | (DType::F32, DType::F16) if is_x86_feature_detected!("f16c") => {
-            // SAFETY: the processor has the feature.
-            Some(|_, [x, ..], result| unsafe { convert_halves(x, result) })
-        }
         (DType::F32 | DType::F64, DType::I32 | DType::I64 | DType::U8) => dispatch!([F32 f32, F64 f64] from, T => {
             dispatch!([I32 i32, I64 i64, U8 u8] to, R => Some(|isa, [x, ..], result| vectorized!(isa, {
                 if cast_slice::<_, T>(x).iter().fold(true, |all, x| all & (x.abs() < 2e9)) {
@@ -195,72 +175,5 @@ fn cast(from: DType, to: DType) -> Option<Loop> {
         _ => dispatch!([Bool Bool, U8 u8, I32 i32] from, T => {
             dispatch!([F32 f32, F64 f64, I32 i32, I64 i64] to, R => each!(|x: T| R::from_i64(x.to_i64())), else None)
         }, else None),
-    }
-}
-
-/// Converts between float16 and float32, from whichever `x` holds.
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "f16c")]
-fn convert_halves(x: &[u8], result: &mut [u8]) {
-    use std::arch::x86_64::{_MM_FROUND_TO_NEAREST_INT, _mm256_cvtph_ps, _mm256_cvtps_ph};
-
-    use bytemuck::cast;
-    use ringstep_tensor::f16;
-
-    if x.len() < result.len() {
-        let ((x, x_tail), (result, tail)) = (x.as_chunks::<16>(), result.as_chunks_mut::<32>());
-        for (to, &x) in result.iter_mut().zip(x) {
-            *to = cast(_mm256_cvtph_ps(cast(x)));
-        }
-        map(x_tail, tail, f16::to_f32);
-    } else {
-        let ((x, x_tail), (result, tail)) = (x.as_chunks::<32>(), result.as_chunks_mut::<16>());
-        for (to, &x) in result.iter_mut().zip(x) {
-            *to = cast(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(x)));
-        }
-        map(x_tail, tail, f16::from_f32);
-    }
-}
-
-#[inline(never)]
-fn elementary(isa: Isa, op: UnaryOp, x: &[u8], result: &mut [u8]) {
-    isa.run(Elementary(op, cast_slice(x), cast_slice_mut(result)));
-}
-
-/// One of the float32 machine's functions, which so gives the same bits in either kind of group.
-struct Elementary<'a>(UnaryOp, &'a [f32], &'a mut [f32]);
-
-impl SimdTask for Elementary<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
-        let (Self(op, x, result), lanes) = (self, S::f32s::LEN);
-        for (x, result) in x.chunks(lanes).zip(result.chunks_mut(lanes)) {
-            let mut vector = S::f32s::splat(simd, 0.0);
-            if x.len() == lanes {
-                vector = S::f32s::from_slice(simd, x);
-            } else {
-                vector.as_mut_slice()[..x.len()].copy_from_slice(x);
-            }
-            let argument = Lanes(Immediate(simd), vector);
-            let Lanes(_, vector) = match op {
-                UnaryOp::Exp => math::exp(argument),
-                UnaryOp::Expm1 => math::expm1(argument),
-                UnaryOp::Log => math::log(argument),
-                UnaryOp::Log1p => math::log1p(argument),
-                UnaryOp::Sigmoid => math::sigmoid(argument),
-                UnaryOp::Tanh => math::tanh(argument),
-                UnaryOp::Erf => math::erf(argument),
-                UnaryOp::Erfc => math::erfc(argument),
-                UnaryOp::Sin => math::sin(argument),
-                _ => math::cos(argument),
-            };
-            if result.len() == lanes {
-                vector.store_slice(result);
-            } else {
-                result.iter_mut().zip(vector.as_slice()).for_each(|(to, &from)| *to = from);
-            }
-        }
     }
 }

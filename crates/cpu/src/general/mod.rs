@@ -6,9 +6,12 @@
 
 mod convolution;
 mod copy;
+mod elementary;
 mod fold;
 mod functions;
 mod group;
+#[cfg(target_arch = "x86_64")]
+mod halves;
 mod indexed;
 mod lanes;
 mod loops;
@@ -54,6 +57,7 @@ pub(crate) fn run(
             (&Prim::ArgReduce(op, axis), &[x]) => lanes::positions(op, axis, x, result, isa, team),
             (&Prim::Cumulative(op, axis), &[x]) => lanes::running(op, axis, x, result, isa, team),
             (Prim::ArgSort(..), &[x]) => lanes::sort(prim, x, ty, result, team),
+            (Prim::Routine(routine), &[x]) if copy::through_columns(routine, x, result, team) => true,
             (Prim::Dot, &[lhs, rhs]) if product::of_integers(lhs, rhs, result, isa, team) => true,
             (Prim::Conv(conv), &[images, filter]) => convolution::of_float64(conv, images, filter, ty, result, team),
             _ => batched::run(prim, operands, ty, result, team),

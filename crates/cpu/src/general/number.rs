@@ -56,6 +56,10 @@ macro_rules! integers {
                     BinaryOp::Mul => self.wrapping_mul(other),
                     BinaryOp::Div => if other == 0 { 0 } else { self.wrapping_div(other) },
                     BinaryOp::Rem => self.checked_rem(other).unwrap_or(0),
+                    BinaryOp::FloorRem => match self.checked_rem(other).unwrap_or(0) {
+                        rest if rest != 0 && (rest > 0) != (other > 0) => rest + other,
+                        rest => rest,
+                    },
                     BinaryOp::Max => self.max(other),
                     BinaryOp::Min => self.min(other),
                     BinaryOp::And => self & other,

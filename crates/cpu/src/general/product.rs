@@ -10,32 +10,55 @@ use ringstep_threads::Team;
 use super::number::Number;
 use super::{share_rows, vectorized};
 
+/// Rows that share each load from the right operand.
+const STRIP: usize = 4;
+
 pub(super) fn of_integers(lhs: Operand, rhs: Operand, result: &mut [u8], isa: Isa, team: &mut Team) -> bool {
     let last = lhs.ty.shape.rank() - 1;
     let ([matrices, rows, depth], columns) = (lhs.ty.shape.around(last - 1), rhs.ty.shape[last]);
     let work = [matrices * rows, depth * columns];
     dispatch!([I32 i32, I64 i64] lhs.ty.dtype, T => share_rows(team, work, result, &|own, result| {
         let [lhs, rhs] = [lhs, rhs].map(|matrix| cast_slice::<_, T>(matrix.bytes));
-        vectorized!(isa, for (row, sums) in own.zip(cast_slice_mut(result).chunks_exact_mut(columns)) {
-            let (lhs, rhs) = (&lhs[row * depth..][..depth], &rhs[row / rows * depth * columns..][..depth * columns]);
-            let done = multiply::<T, 32>(lhs, rhs, 0, sums);
-            let done = multiply::<T, 8>(lhs, rhs, done, sums);
-            multiply::<T, 1>(lhs, rhs, done, sums);
+        let (mut row, mut result) = (own.start, cast_slice_mut(result));
+        vectorized!(isa, while row < own.end {
+            let height = if (own.end - row).min(rows - row % rows) >= STRIP { STRIP } else { 1 };
+            let sums = result.split_off_mut(..height * columns).expect("the rows fill the result");
+            let (lhs, rhs) = (&lhs[row * depth..][..height * depth], &rhs[row / rows * depth * columns..]);
+            if height == STRIP { multiply::<T, STRIP>(lhs, rhs, sums) } else { multiply::<T, 1>(lhs, rhs, sums) }
+            row += height;
         });
     }), else false)
 }
 
-/// Fills a row of sums from column `first` on, `WIDTH` at a time, and returns the first column that is left over.
 #[inline(always)]
-fn multiply<T: Number, const WIDTH: usize>(row: &[T], rhs: &[T], mut first: usize, sums: &mut [T]) -> usize {
-    while first + WIDTH <= sums.len() {
-        let mut totals = [T::zeroed(); WIDTH];
-        for (&factor, line) in row.iter().zip(rhs.chunks_exact(sums.len())) {
-            for (total, &value) in totals.iter_mut().zip(&line[first..][..WIDTH]) {
-                *total = total.binary(BinaryOp::Add, factor.binary(BinaryOp::Mul, value));
+fn multiply<T: Number, const HEIGHT: usize>(lhs: &[T], rhs: &[T], sums: &mut [T]) {
+    let done = multiply_from::<T, HEIGHT, 16>(lhs, rhs, 0, sums);
+    let done = multiply_from::<T, HEIGHT, 4>(lhs, rhs, done, sums);
+    multiply_from::<T, HEIGHT, 1>(lhs, rhs, done, sums);
+}
+
+/// Fills rows of sums from column `first` on, `WIDTH` at a time, and returns the first column that is left over.
+#[inline(always)]
+fn multiply_from<T: Number, const HEIGHT: usize, const WIDTH: usize>(
+    lhs: &[T],
+    rhs: &[T],
+    mut first: usize,
+    sums: &mut [T],
+) -> usize {
+    let (depth, columns) = (lhs.len() / HEIGHT, sums.len() / HEIGHT);
+    while first + WIDTH <= columns {
+        let mut totals = [[T::zeroed(); WIDTH]; HEIGHT];
+        for (step, line) in rhs.chunks_exact(columns).take(depth).enumerate() {
+            for (row, totals) in totals.iter_mut().enumerate() {
+                let factor = lhs[row * depth + step];
+                for (total, &value) in totals.iter_mut().zip(&line[first..][..WIDTH]) {
+                    *total = total.binary(BinaryOp::Add, factor.binary(BinaryOp::Mul, value));
+                }
             }
         }
-        sums[first..][..WIDTH].copy_from_slice(&totals);
+        for (row, totals) in totals.iter().enumerate() {
+            sums[row * columns + first..][..WIDTH].copy_from_slice(totals);
+        }
         first += WIDTH;
     }
     first

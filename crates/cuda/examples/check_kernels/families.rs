@@ -70,7 +70,7 @@ pub fn elements(case: &mut Case) -> Result<()> {
             Erfc, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh,
         ];
         unary.into_iter().for_each(|op| case.expect(|_| x.apply(Prim::Unary(op), &[])));
-        for op in [Add, Sub, Mul, Div, Rem, Pow, Max, Min, Atan2, And, Or, Xor, ShiftLeft, ShiftRight] {
+        for op in [Add, Sub, Mul, Div, Rem, FloorRem, Pow, Max, Min, Atan2, And, Or, Xor, ShiftLeft, ShiftRight] {
             case.expect(|_| x.apply(Prim::Binary(op), &[y]));
         }
         for op in [CompareOp::Equal, CompareOp::NotEqual, CompareOp::Less, CompareOp::LessEqual] {

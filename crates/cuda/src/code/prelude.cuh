@@ -58,6 +58,10 @@ template <class T> INLINE T Neg(T x) { return 0 - (u64)x; }
 template <class T> INLINE bool is_negative(T x) { return !(x > 0) && x != 0; }
 template <class T> INLINE T Div(T x, T y) { return y == 0 ? 0 : is_negative(y) && y == (T)-1 ? Neg(x) : x / y; }
 template <class T> INLINE T Rem(T x, T y) { return y == 0 || (is_negative(y) && y == (T)-1) ? 0 : x % y; }
+template <class T> INLINE T FloorRem(T x, T y) {
+    T rest = Rem(x, y);
+    return rest != 0 && is_negative(rest) != is_negative(y) ? Add(rest, y) : rest;
+}
 template <class T> INLINE T Pow(T x, T y) {
     T power = 1;
     for (; y > 0; y >>= 1, x = Mul(x, x)) power = y & 1 ? Mul(power, x) : power;

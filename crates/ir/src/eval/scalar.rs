@@ -48,6 +48,8 @@ pub fn unary_f64(op: UnaryOp, x: f64) -> f64 {
         Sinh => x.sinh(),
         Cosh => x.cosh(),
         Asinh => libm::asinh(x),
+        // The library ignores the sign, and gives a number for some large negative arguments.
+        Acosh if x < 1.0 => f64::NAN,
         Acosh => libm::acosh(x),
         Atanh => libm::atanh(x),
         Not | Conj => unreachable!("floats have no {op:?}"),
@@ -69,7 +71,7 @@ pub fn binary_f64(op: BinaryOp, x: f64, y: f64) -> f64 {
         Max => x.max(y),
         Min => x.min(y),
         Atan2 => x.atan2(y),
-        And | Or | Xor | ShiftLeft | ShiftRight => unreachable!("floats have no {op:?}"),
+        FloorRem | And | Or | Xor | ShiftLeft | ShiftRight => unreachable!("floats have no {op:?}"),
     }
 }
 
@@ -141,6 +143,7 @@ impl Wide for i128 {
             BinaryOp::Mul => self.wrapping_mul(other),
             BinaryOp::Div => self.checked_div(other).unwrap_or(0),
             BinaryOp::Rem => self.checked_rem(other).unwrap_or(0),
+            BinaryOp::FloorRem => self.checked_rem(other).map_or(0, |rest| (rest + other) % other),
             BinaryOp::Pow => (0..64).rev().fold(1i128, |power, bit| {
                 power.wrapping_mul(power).wrapping_mul(if other.max(0) >> bit & 1 == 1 { self } else { 1 })
             }),
