@@ -53,7 +53,7 @@ impl Start {
         let mut words: [u32; 4] = bytemuck::cast(seeds);
         for letter in name.bytes().filter(|_| seeds == [0, 0]) {
             let key: [u32; 2] = bytemuck::cast(common_seed);
-            words = philox::block(&key, &words.map(|word| word ^ u32::from(letter)), 0);
+            [words] = philox::blocks(&key, &words.map(|word| word ^ u32::from(letter)), [0]);
         }
         let [key, high]: [i64; 2] = bytemuck::cast(words);
         Ok(Tensor::vector(&[0, high, key]))

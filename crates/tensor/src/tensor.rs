@@ -342,7 +342,9 @@ impl PartialEq for Tensor {
             && self.shape == other.shape
             && match (&*self.storage, &*other.storage) {
                 (Storage::Object(ours), Storage::Object(theirs)) => Arc::ptr_eq(ours, theirs),
-                (Storage::Strings(_), _) => self.strings() == other.strings(),
+                (Storage::Strings(_), _) => self
+                    .strings()
+                    .is_ok_and(|ours| other.strings().is_ok_and(|theirs| std::ptr::eq(ours, theirs) || ours == theirs)),
                 _ => self.bytes() == other.bytes(),
             }
     }

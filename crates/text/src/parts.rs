@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use parking_lot::Mutex;
 use ringstep_tensor::Result;
 
 /// Calls a job so many times, perhaps on several threads, and waits for all the calls.
@@ -30,4 +31,21 @@ pub(crate) fn in_parts<T: Send + Sync>(
         results[part].get_or_init(|| work(part * len..if part + 1 < parts { (part + 1) * len } else { count }));
     });
     results.into_iter().filter_map(OnceLock::into_inner).collect()
+}
+
+/// Sets each of `items` to what `make` gives for its position, or returns the first error.
+pub fn fill_in_parts<T: Send>(share: Share, items: &mut [T], make: impl Fn(usize) -> Result<T> + Sync) -> Result<()> {
+    /// The simplest work on so many strings takes about as long as waking a thread.
+    const LEN: usize = 2048;
+    let fill = |first: usize, part: &mut [T]| {
+        for (at, item) in part.iter_mut().enumerate() {
+            *item = make(first + at)?;
+        }
+        Ok(())
+    };
+    if items.len() < 2 * LEN {
+        return fill(0, items);
+    }
+    let parts = Vec::from_iter(items.chunks_mut(LEN).map(Mutex::new));
+    in_parts(share, [parts.len(), 1], |own| fill(own.start * LEN, &mut parts[own.start].lock())).map(drop)
 }

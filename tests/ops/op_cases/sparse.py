@@ -25,6 +25,8 @@ def dense_results():
     op = "SparseTensorDenseMatMul"
     yield from each_dtype(FLOATS, lambda to: call(op, PLACES, values(5, dtype=to), SHAPE, values(4, 3, dtype=to)))
     yield call(op, np.int32(SHUFFLED), values(5), SHAPE, values(3, 6), adjoint_a=True, adjoint_b=True)
+    entries, dense = values(5, dtype=np.complex64), values(3, 6, dtype=np.complex64)
+    yield call(op, SHUFFLED, entries, SHAPE, dense, adjoint_a=True, adjoint_b=True)
     yield call(op, PLACES[:0], values(0), SHAPE, values(4, 3))
     yield refused("cannot multiply", op, PLACES, values(5), SHAPE, values(5, 3))
     yield refused("coordinate 7", op, OUTSIDE, values(5), SHAPE, values(4, 3))

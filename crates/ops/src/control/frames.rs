@@ -10,6 +10,7 @@ use ringstep_format::proto::{FunctionDef, Message, NodeDef};
 use ringstep_tensor::{Context, DType, Result, bail, error};
 use rustc_hash::FxHashMap;
 
+use crate::edges::{data_inputs, producer};
 use crate::registry::Registry;
 use crate::{ArgDef, ArgType, Attr, Attrs, FunctionRef, Kernel, Library, OpSignature};
 
@@ -37,10 +38,6 @@ pub(super) fn declare(ops: &mut Registry) {
 
 fn is(node: &NodeDef, op: &str) -> bool {
     node.op.strip_prefix("Ref").unwrap_or(&node.op) == op
-}
-
-fn producer_name(input: &str) -> &str {
-    input.trim_start_matches('^').split(':').next().unwrap_or(input)
 }
 
 fn identity(node: &NodeDef, input: Vec<String>) -> NodeDef {
@@ -99,8 +96,7 @@ struct Nodes<'a> {
 impl<'a> Nodes<'a> {
     /// The first node with this op that feeds `node`.
     fn input(&self, node: &NodeDef, op: &str) -> Option<&'a NodeDef> {
-        let data = node.input.iter().filter(|input| !input.starts_with('^'));
-        data.filter_map(|input| self.by_name.get(producer_name(input)).copied()).find(|producer| is(producer, op))
+        data_inputs(node).filter_map(|input| self.by_name.get(producer(input)).copied()).find(|source| is(source, op))
     }
 
     /// The `Enter` of the loop variable that a loop's `Merge`, `Switch` or `Exit` belongs to.
@@ -118,7 +114,7 @@ impl<'a> Nodes<'a> {
         let (mut members, mut pending) = (BTreeSet::new(), exits.to_vec());
         while let Some(node) = pending.pop() {
             if members.insert(node.name.as_str()) && !(is(node, "Enter") && frame_name(node) == frame) {
-                pending.extend(node.input.iter().filter_map(|input| self.by_name.get(producer_name(input))));
+                pending.extend(node.input.iter().filter_map(|input| self.by_name.get(producer(input))));
             }
         }
         members
@@ -159,7 +155,7 @@ impl<'a> Nodes<'a> {
             }
         }
         let rewired = |node: &&NodeDef| {
-            let rename = |input: &String| match variables.get(producer_name(input)) {
+            let rename = |input: &String| match variables.get(producer(input)) {
                 Some(&index) => format!("{}{}", if input.starts_with('^') { "^" } else { "" }, argument(index)),
                 None => input.clone(),
             };

@@ -12,6 +12,7 @@ mod custom_gradients;
 pub(crate) mod frames;
 mod lists;
 mod loops;
+mod orchestration;
 
 use ringstep_ir::Expr;
 use ringstep_tensor::{DType, Result};
@@ -28,6 +29,7 @@ pub(crate) fn declare(ops: &mut Registry) {
     frames::declare(ops);
     lists::declare(ops);
     loops::declare(ops);
+    orchestration::declare(ops);
 }
 
 /// TensorFlow's truth value: a scalar is true unless it is zero or empty, and any other tensor unless it is empty.

@@ -61,6 +61,45 @@ pub(super) fn expect_same_shape(x: Expr, y: Expr) -> Result<()> {
     Ok(())
 }
 
+/// The nearest whole numbers, with halves rounded away from zero.
+pub(super) fn round_outwards(x: Expr<'_>) -> Expr<'_> {
+    round_upwards(x.abs()) * x.sign()
+}
+
+/// The nearest whole numbers, with halves rounded up.
+pub(super) fn round_upwards(x: Expr<'_>) -> Expr<'_> {
+    (x.floor() + 1.0).when((x - x.floor()).greater_equal(0.5), x.floor())
+}
+
+/// The `N` equal parts of the last axis.
+pub(super) fn parts<const N: usize>(x: Expr<'_>) -> Result<[Expr<'_>; N]> {
+    let (axis, mut parts) = (x.last_axis()?, [x; N]);
+    let width = x.size(axis)? / N;
+    for (index, part) in parts.iter_mut().enumerate() {
+        *part = x.slice_axis(axis, index * width..(index + 1) * width)?;
+    }
+    Ok(parts)
+}
+
+/// Fails unless a tensor has this shape.
+pub(super) fn expect_shape(x: Expr, shape: &[usize], what: &str) -> Result<()> {
+    ensure!(x.shape()[..] == *shape, "{what} must have the shape {shape:?}, not {}", x.shape());
+    Ok(())
+}
+
+/// The size of each of a tensor's axes, of which it must have `N`.
+pub(super) fn sizes<const N: usize>(x: Expr, what: &str) -> Result<[usize; N]> {
+    expect_rank(x, N, what)?;
+    let shape = x.shape();
+    Ok(std::array::from_fn(|axis| shape[axis]))
+}
+
+/// The operands at the shape that they broadcast to.
+pub(super) fn broadcast_all<'b>(operands: &[Expr<'b>]) -> Result<Vec<Expr<'b>>> {
+    let shape = operands.iter().try_fold(Shape::scalar(), |shape, x| shape.broadcast(&x.shape()))?;
+    operands.iter().map(|x| x.broadcast_to(&shape)).collect()
+}
+
 /// Half-precision values as float32, for computations that would lose too much by rounding at every step.
 pub(super) fn widened(x: Expr<'_>) -> Expr<'_> {
     if matches!(x.dtype(), DType::F16 | DType::BF16) { x.cast(DType::F32) } else { x }

@@ -4,8 +4,8 @@ use ringstep_ir::{Conv, ConvPass, Expr};
 use ringstep_tensor::{Result, Shape, ensure};
 
 use super::common::{alike, expect_rank, widened};
+use super::images::resize::{bilinear, resized};
 use super::padding::{margins, mirrored};
-use super::resize::{bilinear, resized};
 use super::window::Format;
 use crate::Lowering;
 use crate::registry::Registry;

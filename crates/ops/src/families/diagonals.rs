@@ -57,24 +57,20 @@ fn matrix_sizes(shape: &Shape) -> Result<(&[usize], usize, usize)> {
     Ok((batch, *rows, *columns))
 }
 
-/// How far each element of a matrix like `x` is above the main diagonal.
-fn offsets(x: Expr<'_>) -> Result<Expr<'_>> {
+fn band<'b>(cx: &mut Lowering<'_, 'b>) -> Result<()> {
+    let [x, below, above] = cx.inputs()?;
     let shape = x.shape();
     let (_, rows, columns) = matrix_sizes(&shape)?;
-    let dtype = if i32::try_from(rows.max(columns)).is_ok() { DType::I32 } else { DType::I64 };
-    Ok(x.builder().iota(dtype, columns)? - x.builder().iota(dtype, rows)?.expand_dims(1)?)
-}
-
-fn band(cx: &mut Lowering) -> Result<()> {
-    let [x, below, above] = cx.inputs()?;
-    let offsets = offsets(x)?;
-    let mut inside = cx.builder().constant(true);
-    for (limit, distance, size) in [(below, -offsets, offsets.size(0)?), (above, offsets, offsets.size(1)?)] {
+    let dtype = if i32::try_from(rows + columns).is_ok() { DType::I32 } else { DType::I64 };
+    // A negative limit keeps the whole triangle.
+    let reach = |limit: Expr<'b>, size: usize| -> Result<Expr<'b>> {
         expect_rank(limit, 0, "the number of diagonals")?;
         cx.check(limit.less_equal(size as f64), limit, format_args!("a side of {size} does not have {{}} diagonals"))?;
-        inside = inside & (limit.less(0.0) | distance.less_equal(limit.cast(distance.dtype())));
-    }
-    cx.output(x.when(inside, 0.0))
+        Ok(limit.cast(dtype).unless(limit.less(0.0), size as f64))
+    };
+    let (row, column) = (cx.builder().iota(dtype, rows)?.expand_dims(1)?, cx.builder().iota(dtype, columns)?);
+    let (first, last) = (row - reach(below, rows)?, row + reach(above, columns)?);
+    cx.output(x.when(first.less_equal(column) & column.less_equal(last), 0.0))
 }
 
 /// The shape with each matrix as a vector, and where the diagonal at this offset lies in such a vector.

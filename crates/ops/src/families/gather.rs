@@ -4,7 +4,7 @@ use ringstep_ir::{BinaryOp, Expr, Indexing, Type};
 use ringstep_tensor::{DType, Result, Shape, Tensor, ensure};
 
 use super::common::{alike, along, as_indices, axis_in, expect_rank, is_below, natural, sizes_tensor};
-use super::math::{alongside, divisor};
+use super::math::divisor;
 use crate::Lowering;
 use crate::registry::Registry;
 
@@ -71,15 +71,6 @@ pub(super) fn declare(ops: &mut Registry) {
         InplaceAdd => |cx| update_wrapped(cx, Some(Add)),
         InplaceSub => |cx| update_wrapped(cx, Some(Sub)),
     });
-    ops.op(
-        "HistogramFixedWidth(values: T, value_range: T, nbins: int32) -> (out: dtype) {T: type, dtype: type = int32}",
-        histogram,
-    );
-    ops.op(
-        "DenseBincount(input: Tidx, size: Tidx, weights: T) -> (output: T) {Tidx: type, T: type, \
-         binary_output: bool = false}",
-        count_values,
-    );
     ops.op(
         "OneHot(indices: TI, depth: int32, on_value: T, off_value: T) -> (output: T) {axis: int = -1, T: type, \
          TI: type = int64}",
@@ -183,7 +174,7 @@ fn update_wrapped(cx: &mut Lowering, op: Option<BinaryOp>) -> Result<()> {
     let [table, indices, rows] = cx.inputs()?;
     expect_rank(indices, 1, "the indices")?;
     let count = table.size(0)? as f64;
-    cx.output(combined(cx, [table, (indices.cast(DType::I64) % count + count) % count, rows], op)?)
+    cx.output(combined(cx, [table, indices.cast(DType::I64).binary(BinaryOp::FloorRem, count), rows], op)?)
 }
 
 fn one_hot(cx: &mut Lowering) -> Result<()> {
@@ -209,30 +200,4 @@ fn reverse_sequence(cx: &mut Lowering) -> Result<()> {
     let source = (lengths - 1.0 - step).when(step.less(lengths), step);
     let at = Indexing { axis: if time < batch { time + 1 } else { time }, batch: 1 };
     cx.output(x.move_axis(batch, 0)?.gather(source, at)?.move_axis(0, batch)?)
-}
-
-/// How often, or with what total weight, each value below a limit occurs in a vector or in each row of a matrix.
-fn count_values(cx: &mut Lowering) -> Result<()> {
-    let ([values, _, weights], size) = (cx.inputs()?, natural(cx.int(1)?, "size")?);
-    ensure!(values.rank() <= 2, "expected a vector or a matrix but got the shape {}", values.shape());
-    cx.check(values.greater_equal(0.0), values, "cannot count the negative value {}")?;
-    let (ones, batch) = (weights.literal(1.0).broadcast_to(values.shape())?, values.rank().saturating_sub(1));
-    let weights = if weights.count() == 0 { ones } else { alongside(weights, values)? };
-    let (amounts, op) = if cx.attr("binary_output")? { (ones, None) } else { (weights, Some(BinaryOp::Add)) };
-    let bins = cx.builder().zeros(&Type::new(ones.dtype(), [&values.shape()[..batch], &[size]].concat()))?;
-    cx.output(bins.scatter(values, amounts, Indexing { axis: batch, batch }, op)?)
-}
-
-/// Values beyond the range count in the first or the last bin.
-fn histogram(cx: &mut Lowering) -> Result<()> {
-    let ([values, range], bins) = (cx.inputs()?.map(|x| x.cast(DType::F64)), cx.int(2)?);
-    ensure!(bins > 0, "nbins cannot be {bins}");
-    ensure!(range.shape()[..] == [2], "value_range must have the shape [2], not {}", range.shape());
-    let (low, high, values) =
-        (range.slice_axis(0, 0..1)?, range.slice_axis(0, 1..2)?, values.reshape([values.count()])?);
-    cx.check(low.less(high), high, "value_range must rise, but it ends at {}")?;
-    cx.check(values.equal(values), values, "cannot count the value {}")?;
-    let places = ((values.max(low) - low) / ((high - low) / bins as f64)).min(bins as f64 - 1.0).cast(DType::I32);
-    let counts = cx.builder().zeros(&Type::new(cx.attr("dtype")?, [bins as usize]))?;
-    cx.output(counts.scatter(places, counts.literal(1.0).broadcast_to(places.shape())?, ROWS, Some(BinaryOp::Add))?)
 }

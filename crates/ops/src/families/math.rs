@@ -153,6 +153,9 @@ fn floor_div<'b>(x: Expr<'b>, y: Expr<'b>) -> Expr<'b> {
 }
 
 fn floor_mod<'b>(x: Expr<'b>, y: Expr<'b>) -> Expr<'b> {
+    if x.dtype().is_integer() {
+        return x.binary(BinaryOp::FloorRem, y);
+    }
     let remainder = x % y;
     (remainder + y).when(rounded_up(remainder, y), remainder)
 }

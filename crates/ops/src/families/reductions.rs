@@ -1,9 +1,9 @@
-//! Reductions, running sums and products, and searches for the largest elements.
+//! Reductions, running sums and products, and the positions of extremes.
 
-use ringstep_ir::{BinaryOp, Expr, Indexing, Prim, Span};
+use ringstep_ir::{BinaryOp, Expr, Prim, Span};
 use ringstep_tensor::{DType, Result};
 
-use super::common::{alike, as_indices, distinct_axes, expect_rank, is_below, natural, widened};
+use super::common::{alike, distinct_axes, widened};
 use crate::Lowering;
 use crate::registry::Registry;
 
@@ -33,12 +33,6 @@ pub(super) fn declare(ops: &mut Registry) {
         Cumsum => |cx| running(cx, 0.0, |x, axis| x.apply(Prim::Cumulative(Add, axis), &[])),
         Cumprod => |cx| running(cx, 1.0, |x, axis| x.apply(Prim::Cumulative(Mul, axis), &[])),
     });
-    ops.op(
-        "TopKV2(input: T, k: Tk) -> (values: T, indices: index_type) {sorted: bool = true, T: type, \
-         Tk: type = int32, index_type: type = int32}",
-        top_k,
-    );
-    ops.op("InTopKV2(predictions: float32, targets: T, k: T) -> (precision: bool) {T: type = int32}", in_top_k);
 }
 
 fn reduction<'b>(cx: &mut Lowering<'_, 'b>, reduce: impl Fn(Expr<'b>, &[usize]) -> Result<Expr<'b>>) -> Result<()> {
@@ -86,24 +80,4 @@ pub(super) fn running<'b>(
         totals = totals.slice_axis(axis, 0..shape[axis] - 1)?.pad(later, shape, x.literal(identity))?;
     }
     cx.output(if reverse { totals.reverse(axis)? } else { totals })
-}
-
-fn top_k(cx: &mut Lowering) -> Result<()> {
-    let (x, k) = (cx.input(0)?, natural(cx.int(1)?, "k")?);
-    let axis = x.last_axis()?;
-    let indices = x.apply(Prim::ArgSort(BinaryOp::Max, k), &[])?;
-    cx.output_all([x.gather(indices, Indexing { axis, batch: axis })?, indices.cast(cx.attr("index_type")?)])
-}
-
-fn in_top_k(cx: &mut Lowering) -> Result<()> {
-    let [scores, targets, k] = cx.inputs()?;
-    expect_rank(scores, 2, "the predictions")?;
-    expect_rank(targets, 1, "the targets")?;
-    expect_rank(k, 0, "k")?;
-    let targets = as_indices(targets)?.expand_dims(1)?;
-    let own = scores.gather(targets, Indexing { axis: 1, batch: 1 })?;
-    // One float sum counts the better scores, and is NaN if any is not finite.
-    let dtype = if scores.size(1)? <= 1 << f32::MANTISSA_DIGITS { DType::F32 } else { DType::F64 };
-    let better = scores.greater(own).cast(dtype).when(scores.is_finite(), f64::NAN).sum(&[1])?;
-    cx.output((is_below(targets, scores.size(1)?) & better.cast(DType::F64).less(k.cast(DType::F64))).squeeze(&[1])?)
 }

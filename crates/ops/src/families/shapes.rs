@@ -1,7 +1,7 @@
 //! Ops that tell or change a tensor's shape, and those that make a tensor of a given shape.
 
 use ringstep_ir::{Expr, Type};
-use ringstep_tensor::{DType, Dims, PartialShape, Result, Shape, ensure, error};
+use ringstep_tensor::{Dims, PartialShape, Result, Shape, ensure, error};
 
 use super::common::{axis_in, distinct_axes, expect_rank, formulas, natural, pull_back, sizes_tensor};
 use crate::registry::Registry;
@@ -52,7 +52,6 @@ pub(super) fn declare(ops: &mut Registry) {
         ZerosLike => cx.builder().zeros(&x.ty())?,
         OnesLike => x.literal(1.0).broadcast_to(x.shape())?,
     });
-    ops.op("Range(start: Tidx, limit: Tidx, delta: Tidx) -> (output: Tidx) {Tidx: type = int32}", range);
     ops.op("Empty(shape: int32) -> (output: dtype) {dtype: type, init: bool = false}", |cx| {
         let ty = Type::new(cx.attr("dtype")?, cx.shape_input(0)?);
         cx.output(cx.builder().zeros(&ty)?)
@@ -149,20 +148,4 @@ fn tiled<'b>(x: Expr<'b>, multiples: &Shape) -> Result<Expr<'b>> {
         result.0.push(total);
     }
     x.reshape(source)?.broadcast_to(repeated)?.reshape(result)
-}
-
-fn range(cx: &mut Lowering) -> Result<()> {
-    let (start, delta) = (cx.known(0)?.reshape([])?, cx.known(2)?.reshape([])?);
-    let (from, to, step) = (start.item::<f64>()?, cx.known(1)?.item::<f64>()?, delta.item::<f64>()?);
-    ensure!(
-        (step > 0.0 && from <= to) || (step < 0.0 && from >= to),
-        "steps of {step} do not lead from {from} to {to}"
-    );
-    let len = match start.dtype() {
-        DType::F64 => ((to - from) / step).ceil() as usize,
-        dtype if dtype.is_float() => ((to as f32 - from as f32) / step as f32).ceil() as usize,
-        _ => cx.int(1)?.abs_diff(cx.int(0)?).div_ceil(cx.int(2)?.unsigned_abs()) as usize,
-    };
-    let builder = cx.builder();
-    cx.output(builder.iota(start.dtype(), len)? * builder.constant(delta) + builder.constant(start))
 }

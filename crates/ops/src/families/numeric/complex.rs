@@ -2,7 +2,7 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use ringstep_ir::{BinaryOp, Expr, Routine, Type};
-use ringstep_tensor::{Complex32, Complex64, DType, Element, Result, bail};
+use ringstep_tensor::{Complex64, DType, Element, Result, bail};
 
 use crate::families::common::{distinct_axes, formulas};
 use crate::registry::Registry;
@@ -67,13 +67,13 @@ fn from_parts<'b>(re: Expr<'b>, im: Expr<'b>) -> Result<Expr<'b>> {
 
 /// The routine that takes a real number from each complex one of this dtype.
 fn measure(name: &str, dtype: DType, of: impl Fn(Complex64) -> f64 + Send + Sync + 'static) -> Result<Routine> {
-    fn each<Whole: Element, Part: Element>(numbers: &[u8], result: &mut [u8], of: impl Fn(Complex64) -> f64) {
-        let pairs = cast_slice_mut::<_, Part>(result).iter_mut().zip(cast_slice::<_, Whole>(numbers));
-        pairs.for_each(|(to, from)| *to = Part::from_f64(of(from.cast())));
+    fn each<T: Element + Into<f64>>(numbers: &[u8], result: &mut [u8], of: impl Fn(Complex64) -> f64) {
+        let pairs = cast_slice_mut::<_, T>(result).iter_mut().zip(cast_slice::<_, T>(numbers).as_chunks().0);
+        pairs.for_each(|(to, &[re, im])| *to = T::from_f64(of(Complex64::new(re.into(), im.into()))));
     }
     let compute = move |x: &[&[u8]], result: &mut [u8]| match dtype {
-        DType::C64 => each::<Complex32, f32>(x[0], result, &of),
-        _ => each::<Complex64, f64>(x[0], result, &of),
+        DType::C64 => each::<f32>(x[0], result, &of),
+        _ => each::<f64>(x[0], result, &of),
     };
     Ok(Routine::new(name, Type::new(part_dtype(dtype)?, []), compute).taking_many())
 }

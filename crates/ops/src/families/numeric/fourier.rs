@@ -45,6 +45,11 @@ pub(super) fn declare(ops: &mut Registry) {
 
 /// Transforms the last axis. `len` is that of the signal, which a real one's spectrum is shorter than.
 pub(super) fn transformed(x: Expr<'_>, transform: Transform, len: usize) -> Result<Expr<'_>> {
+    transformed_along(x, 0, transform, len)
+}
+
+/// The same for the axis that has so many after it. Only a complex signal may have any.
+fn transformed_along(x: Expr<'_>, later_axes: usize, transform: Transform, len: usize) -> Result<Expr<'_>> {
     use Transform::*;
     let result = match transform {
         Forward | Inverse => Type::new(part_dtype(x.dtype()).and_then(complex_dtype)?, [len]),
@@ -60,18 +65,18 @@ pub(super) fn transformed(x: Expr<'_>, transform: Transform, len: usize) -> Resu
         let bins = dy.builder().iota(DType::I64, len / 2 + 1)?;
         let copies = ((bins * 2.0) % len as f64).not_equal(0.0).cast(DType::F64) + 1.0;
         Ok(vec![match transform {
-            Forward => transformed(dy, Inverse, len)? * len as f64,
-            Inverse => transformed(dy, Forward, len)? * (1.0 / len as f64),
+            Forward => transformed_along(dy, later_axes, Inverse, len)? * len as f64,
+            Inverse => transformed_along(dy, later_axes, Forward, len)? * (1.0 / len as f64),
             FromReal => transformed(dy * (len as f64 / copies).cast(dy.dtype()), ToReal, len)?,
             ToReal => transformed(dy, FromReal, len)? * (copies / len as f64).cast(complex_dtype(dy.dtype())?),
         }])
     });
-    routine.taking_many().costing(len.max(2).ilog2() as usize).over(x.last_axis()?, &[x], &[])
+    routine.taking_many().costing(len.max(2).ilog2() as usize).along(x.last_axis()? - later_axes, x)
 }
 
 fn along_axes(x: Expr<'_>, transform: Transform, mut axes: std::ops::Range<usize>) -> Result<Expr<'_>> {
     let last = x.last_axis()?;
-    axes.try_fold(x, |x, axis| transformed(x.move_axis(axis, last)?, transform, x.size(axis)?)?.move_axis(last, axis))
+    axes.try_fold(x, |x, axis| transformed_along(x, last - axis, transform, x.size(axis)?))
 }
 
 /// The input, and the first of the last `count` axes.

@@ -6,9 +6,9 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use ringstep_ir::{Expr, Routine, Type};
 use ringstep_numerics::special::Special::{self, *};
 use ringstep_numerics::tabulated;
-use ringstep_tensor::{DType, Result, Shape, bail, ensure};
+use ringstep_tensor::{DType, Result, bail, ensure};
 
-use crate::families::common::{expect_same_shape, formulas};
+use crate::families::common::{broadcast_all, expect_same_shape, formulas};
 use crate::registry::Registry;
 
 pub(super) fn declare(ops: &mut Registry) {
@@ -57,26 +57,22 @@ pub(super) fn declare(ops: &mut Registry) {
     formulas!(ops, "(x: T) -> (y: uint8) {T: type}", |cx, [x]| { PopulationCount => count_ones(x)?, });
 }
 
-/// The operands at the shape that they broadcast to.
-pub(super) fn broadcast_all<'b>(operands: &[Expr<'b>]) -> Result<Vec<Expr<'b>>> {
-    let shape = operands.iter().try_fold(Shape::scalar(), |shape, x| shape.broadcast(&x.shape()))?;
-    operands.iter().map(|x| x.broadcast_to(&shape)).collect()
-}
-
 /// A function of operands that broadcast.
-pub(super) fn special<'b>(function: Special, operands: &[Expr<'b>]) -> Result<Expr<'b>> {
+pub(in crate::families) fn special<'b>(function: Special, operands: &[Expr<'b>]) -> Result<Expr<'b>> {
     let dtype = operands[0].dtype();
     ensure!(dtype.is_float(), "expected floats but got {dtype}");
-    let mut wide = broadcast_all(&Vec::from_iter(operands.iter().map(|x| x.cast(DType::F64))))?;
+    let is_double = dtype == DType::F64;
+    let is_tabulated = operands.len() == 1 && !is_double;
+    let working = if is_tabulated { DType::F32 } else { DType::F64 };
+    let mut wide = broadcast_all(&Vec::from_iter(operands.iter().map(|x| x.cast(working))))?;
     // These have no gradient for their parameters, and a routine gives gradients to its leading operands.
     let is_reversed = matches!(function, Polygamma | Zeta | IncompleteBeta);
     if is_reversed {
         wide.reverse();
     }
-    let is_double = dtype == DType::F64;
     let compute = move |operands: &[&[u8]], result: &mut [u8]| {
-        if let (&[x], false) = (operands, is_double) {
-            return tabulated::fill(function, cast_slice(x), cast_slice_mut(result));
+        if is_tabulated {
+            return tabulated::fill(function, cast_slice(operands[0]), cast_slice_mut(result));
         }
         let columns: [&[f64]; 3] = std::array::from_fn(|index| {
             let index = if is_reversed { operands.len().wrapping_sub(index + 1) } else { index };
@@ -88,9 +84,12 @@ pub(super) fn special<'b>(function: Special, operands: &[Expr<'b>]) -> Result<Ex
         }
     };
     let routine =
-        Routine::new(format!("{function:?} for {dtype}"), Type::new(DType::F64, []), compute).taking_many().costing(50);
-    let routine =
-        routine.with_gradient(move |x, y, dy| Ok(slopes(function, x, y)?.iter().map(|&slope| slope * dy).collect()));
+        Routine::new(format!("{function:?} for {dtype}"), Type::new(working, []), compute).taking_many().costing(50);
+    let routine = routine.with_gradient(move |x, y, dy| {
+        // Several slopes are differences that nearly cancel.
+        let (x, dy) = (Vec::from_iter(x.iter().map(|x| x.cast(DType::F64))), dy.cast(DType::F64));
+        Ok(slopes(function, &x, y.cast(DType::F64))?.iter().map(|&slope| (slope * dy).cast(working)).collect())
+    });
     Ok(routine.over(wide[0].rank(), &wide, &[])?.cast(dtype))
 }
 

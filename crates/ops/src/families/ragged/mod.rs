@@ -4,7 +4,7 @@ mod variants;
 
 use std::ops::Range;
 
-use ringstep_tensor::{DType, Result, Shape, Tensor, bail, ensure, fits_in_memory};
+use ringstep_tensor::{DType, Element, Result, Shape, Tensor, bail, ensure, fits_in_memory};
 use ringstep_text::example::longest;
 
 use super::common::{expect_rank, natural, sizes_tensor};
@@ -32,11 +32,6 @@ pub(super) fn declare(ops: &mut Registry) {
          indices: Tindices) -> (output_nested_splits: OUTPUT_RAGGED_RANK*Tsplits, output_dense_values: Tvalues) \
          {Tvalues: type, Tindices: type, Tsplits: type = int64, PARAMS_RAGGED_RANK: int, OUTPUT_RAGGED_RANK: int}",
         Kernel::Indexed(gather),
-    );
-    ops.declare(
-        "RaggedRange(starts: T, limits: T, deltas: T) -> (rt_nested_splits: Tsplits, rt_dense_values: T) \
-         {T: type = int32, Tsplits: type = int64}",
-        Kernel::Host(ranges),
     );
     ops.declare(
         "RaggedTensorToTensor(shape: Tshape, values: T, default_value: T, \
@@ -86,8 +81,8 @@ impl Splits {
     }
 
     /// A number for each value, given its row and its place in that.
-    fn spell_out(&self, number: impl Fn(usize, usize) -> i64) -> Result<Tensor> {
-        let mut result = Tensor::unfilled(DType::I64, [self.total()])?;
+    pub fn spell_out<T: Element>(&self, number: impl Fn(usize, usize) -> T) -> Result<Tensor> {
+        let mut result = Tensor::unfilled(T::DTYPE, [self.total()])?;
         let numbers = result.values_mut()?;
         for (row, values) in self.rows().enumerate() {
             numbers[values].iter_mut().enumerate().for_each(|(at, to)| *to = number(row, at));
@@ -165,39 +160,6 @@ fn gather(cx: &mut Lowering) -> Result<()> {
         rows = rows.iter().flat_map(|&row| level[row]..level[row + 1]).collect();
     }
     cx.output(picked(values, &rows)?)
-}
-
-fn ranges(cx: &mut Lowering) -> Result<()> {
-    let bounds = cx.inputs::<3>()?;
-    let mut lengths = bounds.iter().filter(|bound| bound.rank() > 0).map(|bound| bound.shape());
-    let shape = lengths.next().unwrap_or_else(|| [1].into());
-    ensure!(
-        shape.rank() == 1 && lengths.all(|other| other == shape),
-        "the bounds must be scalars or equally long vectors"
-    );
-    let [starts, limits, deltas] = [0, 1, 2].map(|at| bounds[at].broadcast_to(&shape));
-    let (starts, limits, deltas) = (starts?, limits?, deltas?);
-    cx.check(deltas.not_equal(0.0), deltas, "a delta cannot be {}")?;
-    if starts.dtype().is_integer() {
-        let (given, dtype) = ([cx.ints(0)?, cx.ints(1)?, cx.ints(2)?], starts.dtype());
-        let bounds = |row: usize| given.each_ref().map(|bound| bound[row.min(bound.len() - 1)]);
-        let splits = Splits::of_lengths((0..shape[0]).map(bounds).map(|[start, limit, delta]| {
-            let is_empty = delta == 0 || (limit > start) != (delta > 0);
-            if is_empty { 0 } else { limit.abs_diff(start).div_ceil(delta.unsigned_abs()) as usize }
-        }))?;
-        let values = splits.spell_out(|row, step| {
-            let [start, _, delta] = bounds(row);
-            start.wrapping_add(delta.wrapping_mul(step as i64))
-        })?;
-        splits.output(cx)?;
-        return cx.output_constant(values.cast(dtype)?);
-    }
-    let steps = cx.tracer.value_of((limits - starts) / deltas)?.to_vec::<f64>()?;
-    let splits = Splits::of_lengths(steps.into_iter().map(|steps| steps.ceil() as usize))?;
-    let (rows, steps) = (splits.spell_out(|row, _| row as i64)?, splits.spell_out(|_, step| step as i64)?);
-    let [rows, steps] = [rows, steps].map(|numbers| cx.builder().constant(numbers));
-    splits.output(cx)?;
-    cx.output(starts.gather(rows, ROWS)? + steps.cast(starts.dtype()) * deltas.gather(rows, ROWS)?)
 }
 
 /// The levels of `RaggedTensorToTensor`, which may come as each value's row.

@@ -96,13 +96,12 @@ pub(super) fn declare(ops: &mut Registry) {
 fn multiply(cx: &mut Lowering) -> Result<()> {
     let (sparse, dense) = (Sparse::input(cx, 0)?, cx.input(3)?);
     let (row, inner) = if cx.attr("adjoint_a")? { (1, 0) } else { (0, 1) };
-    let is_adjoint = row == 1 || cx.attr("adjoint_b")?;
-    ensure!(!(is_adjoint && dense.dtype().is_complex()), "the adjoint of a complex matrix is not supported");
     expect_rank(dense, 2, "b")?;
-    let dense = if cx.attr("adjoint_b")? { dense.matrix_transpose()? } else { dense };
+    let dense = if cx.attr("adjoint_b")? { dense.adjoint()? } else { dense };
+    let values = if row == 1 { sparse.values.conj() } else { sparse.values };
     let fits = sparse.shape.rank() == 2 && sparse.shape[inner] == dense.size(0)?;
     ensure!(fits, "cannot multiply {} by {}", sparse.shape, dense.shape());
-    let terms = widened(dense).gather(sparse.coordinate(cx, inner)?, ROWS)? * widened(sparse.values).expand_dims(1)?;
+    let terms = widened(dense).gather(sparse.coordinate(cx, inner)?, ROWS)? * widened(values).expand_dims(1)?;
     cx.output(fold(terms, sparse.coordinate(cx, row)?, sparse.shape[row], Fold::By(BinaryOp::Add))?.cast(dense.dtype()))
 }
 

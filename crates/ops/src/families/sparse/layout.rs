@@ -157,7 +157,7 @@ fn reshape(cx: &mut Lowering) -> Result<()> {
     }
     let steps = (coordinates * strides(&from)).sum(&[1])? / strides(&to);
     let sizes = vector(to.iter().map(|&size| size.max(1)).collect());
-    cx.output_all([steps.binary(BinaryOp::Rem, sizes), vector(to)])
+    cx.output_all([steps % sizes, vector(to)])
 }
 
 fn fill_empty_rows(
@@ -175,6 +175,10 @@ fn fill_empty_rows(
     for row in places.iter().map(|place| place[0]) {
         ensure!((0..rows as i64).contains(&row), "the row {row} is out of range: there are {rows}");
         flags[row as usize] = 0;
+    }
+    if !flags.contains(&1) && places.iter().is_sorted_by_key(|place| place[0]) {
+        let (indices, unmoved) = (cx.input(0)?, cx.builder().iota(DType::I64, given)?);
+        return cx.output_all([indices, values, cx.builder().constant(is_empty), unmoved]);
     }
     for row in (0..rows).filter(|&row| flags[row] == 1) {
         places.push((0..rank).map(|axis| if axis == 0 { row as i64 } else { 0 }));

@@ -65,7 +65,9 @@ impl Places {
     /// Only some entries.
     pub fn picked(&self, entries: &[usize]) -> Self {
         let mut all = Vec::with_capacity(entries.len() * self.rank);
-        entries.iter().for_each(|&entry| self.get(entry).iter().for_each(|&at| all.push(at)));
+        for &entry in entries {
+            all.extend(self.get(entry).iter().copied());
+        }
         Self { all, rank: self.rank, count: entries.len() }
     }
 

@@ -2,8 +2,8 @@
 
 use ringstep_tensor::{ByteString, DType, Element, Result, Tensor, bail, dispatch, ensure, error};
 use ringstep_text::csv::Dialect;
-use ringstep_text::numbers::{Format, Notation};
-use ringstep_text::{Column, check_size, summary};
+use ringstep_text::numbers::{Format, Notation, parse};
+use ringstep_text::{check_size, summary};
 
 use crate::Kernel::Host;
 use crate::Lowering;
@@ -22,9 +22,9 @@ pub(super) fn declare(ops: &mut Registry) {
         fill_template,
     );
     op("StringToNumber(string_tensor: string) -> (output: out_type) {out_type: type = float32}", |cx| {
-        let (input, mut numbers) = (cx.known(0)?, Column::new(cx.attr("out_type")?));
-        input.strings()?.iter().try_for_each(|text| numbers.push_text(text))?;
-        cx.output_constant(numbers.into_tensor(input.shape())?)
+        let dtype: DType = cx.attr("out_type")?;
+        dispatch!([F32 f32, F64 f64, I32 i32, I64 i64, U32 u32, U64 u64] dtype, T => cx.measure_strings(parse::<T>),
+            else bail!(InvalidArgument, "text cannot be read as {dtype}"))
     });
     op(
         "DecodeCSV(records: string, record_defaults: OUT_TYPE) -> (output: OUT_TYPE) {OUT_TYPE: list(type), \
@@ -79,9 +79,10 @@ fn as_string(cx: &mut Lowering) -> Result<()> {
             }
         }
     }
-    let texts = dispatch!(plain dtype, T => input.values::<T>()?.iter().map(|&value| spelt(value, format)).collect(),
-        else if format.width == 0 { return cx.forward(0) } else { return cx.map_strings(|text| Ok(format.string(text))) });
-    cx.output_constant(Tensor::from_strings(input.shape(), texts)?)
+    dispatch!(plain dtype, T => {
+        let values = input.values::<T>()?;
+        cx.output_strings(input.shape(), |at| Ok(spelt(values[at], format)))
+    }, else if format.width == 0 { cx.forward(0) } else { cx.map_strings(|text| Ok(format.string(text))) })
 }
 
 fn fill_template(cx: &mut Lowering) -> Result<()> {

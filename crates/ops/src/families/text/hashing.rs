@@ -62,10 +62,10 @@ fn key(numbers: &[i64]) -> Result<[u64; 2]> {
     Ok([first as u64, second as u64])
 }
 
-fn buckets(cx: &mut Lowering, hash: impl Fn(&[u8]) -> u64) -> Result<()> {
+fn buckets(cx: &mut Lowering, hash: impl Fn(&[u8]) -> u64 + Sync) -> Result<()> {
     let count = cx.attr::<usize>("num_buckets")? as u64;
     ensure!(count > 0, "num_buckets cannot be 0");
-    cx.measure_strings(|text| (hash(text) % count) as i64)
+    cx.measure_strings(|text| Ok((hash(text) % count) as i64))
 }
 
 fn fingerprints(cx: &mut Lowering) -> Result<()> {

@@ -7,7 +7,8 @@ mod records;
 mod strings;
 mod tables;
 
-use ringstep_tensor::{ByteString, Element, Result, Tensor, bail, ensure};
+use ringstep_tensor::{ByteString, Element, Result, Shape, Tensor, bail, ensure};
+use ringstep_text::parts::fill_in_parts;
 
 pub(super) use self::encodings::parse_tensor;
 use crate::registry::Registry;
@@ -43,19 +44,26 @@ impl Lowering<'_, '_> {
         indices.map(|index| self.known(index)).collect()
     }
 
+    /// Outputs the string that `make` gives for each position of `shape`.
+    fn output_strings(&mut self, shape: &Shape, make: impl Fn(usize) -> Result<ByteString> + Sync) -> Result<()> {
+        let mut strings = Vec::from_iter((0..shape.count()).map(|_| ByteString::default()));
+        fill_in_parts(&|times, job| self.tracer.environment.share(times, job), &mut strings, make)?;
+        self.output_constant(Tensor::from_strings(shape, strings)?)
+    }
+
     /// Outputs a string for each string of the first input.
-    fn map_strings<T: Into<ByteString>>(&mut self, mut change: impl FnMut(&[u8]) -> Result<T>) -> Result<()> {
+    fn map_strings<T: Into<ByteString>>(&mut self, change: impl Fn(&[u8]) -> Result<T> + Sync) -> Result<()> {
         let input = self.known(0)?;
-        let mut changed = Vec::with_capacity(input.count());
-        input.strings()?.iter().try_for_each(|text| change(text).map(|text| changed.push(text.into())))?;
-        self.output_constant(Tensor::from_strings(input.shape(), changed)?)
+        let texts = input.strings()?;
+        self.output_strings(input.shape(), |at| change(&texts[at]).map(T::into))
     }
 
     /// Outputs a number for each string of the first input.
-    fn measure_strings<T: Element>(&mut self, measure: impl Fn(&[u8]) -> T) -> Result<()> {
+    fn measure_strings<T: Element>(&mut self, measure: impl Fn(&[u8]) -> Result<T> + Sync) -> Result<()> {
         let input = self.known(0)?;
-        let mut result = Tensor::zeros(T::DTYPE, input.shape())?;
-        result.values_mut()?.iter_mut().zip(input.strings()?).for_each(|(number, text)| *number = measure(text));
+        let (texts, mut result) = (input.strings()?, Tensor::zeros(T::DTYPE, input.shape())?);
+        let share = |times, job: &(dyn Fn() + Sync)| self.tracer.environment.share(times, job);
+        fill_in_parts(&share, result.values_mut()?, |at| measure(&texts[at]))?;
         self.output_constant(result)
     }
 }

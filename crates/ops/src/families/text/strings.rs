@@ -25,8 +25,8 @@ pub(super) fn declare(ops: &mut Registry) {
         cx.map_strings(|text| Ok(ByteString::from(stripped(text))))
     });
     op("StringLength(input: string) -> (output: int32) {unit: string = 'BYTE'}", |cx| match counts_characters(cx)? {
-        true => cx.measure_strings(|text| text.iter().filter(|&&byte| unicode::is_start(byte)).count() as i32),
-        false => cx.measure_strings(|text| text.len() as i32),
+        true => cx.measure_strings(|text| Ok(text.iter().filter(|&&byte| unicode::is_start(byte)).count() as i32)),
+        false => cx.measure_strings(|text| Ok(text.len() as i32)),
     });
     op("Substr(input: string, pos: T, len: T) -> (output: string) {T: type, unit: string = 'BYTE'}", substrings);
     op(
@@ -122,15 +122,17 @@ fn substrings(cx: &mut Lowering) -> Result<()> {
     let shape = input.shape().broadcast(&first.shape())?;
     let (text_at, bounds_at) = (sources(input, &shape)?, sources(first, &shape)?);
     let (texts, firsts, lengths) = (cx.known(0)?, cx.ints(1)?, cx.ints(2)?);
-    let (texts, mut parts, mut bytes) = (texts.strings()?, Vec::with_capacity(shape.count()), 0);
-    for at in 0..shape.count() {
-        let part =
-            unicode::substring(&texts[text_at(at)], firsts[bounds_at(at)], lengths[bounds_at(at)], by_character)?;
-        bytes += part.len();
-        check_size(0, bytes)?;
-        parts.push(part.into());
+    let texts = texts.strings()?;
+    let part =
+        |at| unicode::substring(&texts[text_at(at)], firsts[bounds_at(at)], lengths[bounds_at(at)], by_character);
+    // Only a text that is broadcast can give more than it holds.
+    if shape.count() > texts.len() {
+        (0..shape.count()).try_fold(0, |bytes, at| {
+            let bytes = bytes + part(at)?.len();
+            check_size(0, bytes).map(|()| bytes)
+        })?;
     }
-    cx.output_constant(Tensor::from_strings(shape, parts)?)
+    cx.output_strings(&shape, |at| part(at).map(ByteString::from))
 }
 
 fn split(cx: &mut Lowering, cut: impl FnOnce(&[ByteString]) -> Rows) -> Result<()> {
@@ -175,16 +177,13 @@ fn join_inputs(cx: &mut Lowering, shape: Shape, separator: &[u8]) -> Result<()> 
 fn output_joined<'a, Parts: Iterator<Item = &'a [u8]> + Clone>(
     cx: &mut Lowering,
     shape: Shape,
-    parts: impl Fn(usize) -> Parts,
+    parts: impl Fn(usize) -> Parts + Sync,
     separator: &[u8],
 ) -> Result<()> {
     let rows = 0..shape.count();
     check_size(rows.len(), 0)?;
-    check_size(0, rows.clone().flat_map(&parts).map(|part| part.len() + separator.len()).sum())?;
-    cx.output_constant(Tensor::from_strings(
-        shape,
-        rows.map(|row| ByteString::joined(parts(row), separator)).collect(),
-    )?)
+    check_size(0, rows.flat_map(&parts).map(|part| part.len() + separator.len()).sum())?;
+    cx.output_strings(&shape, |row| Ok(ByteString::joined(parts(row), separator)))
 }
 
 /// The first axis that is listed is joined first, so it changes fastest.
@@ -229,5 +228,5 @@ fn replace(cx: &mut Lowering, pattern: &[u8], rewrite: &[u8]) -> Result<()> {
 
 fn full_match(cx: &mut Lowering, pattern: &[u8]) -> Result<()> {
     let pattern = Pattern::compiled(pattern, true)?;
-    cx.measure_strings(|text| Bool::from(pattern.matches(text)))
+    cx.measure_strings(|text| Ok(Bool::from(pattern.matches(text))))
 }

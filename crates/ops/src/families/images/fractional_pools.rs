@@ -4,10 +4,9 @@ use ringstep_ir::{BinaryOp, Expr, Prim, Type, gradients};
 use ringstep_tensor::{DType, Result, Tensor, bail, ensure};
 
 use super::patches::Taps;
-use super::support::sizes;
 use crate::Lowering;
-use crate::families::common::{alike, expect_same_shape, pull_back};
-use crate::families::numeric::stream::{Source, Stream};
+use crate::families::common::{alike, expect_same_shape, pull_back, sizes};
+use crate::families::random::stream::{Source, Stream};
 use crate::registry::Registry;
 
 pub(super) fn declare(ops: &mut Registry) {

@@ -2,9 +2,9 @@
 
 use ringstep_tensor::{DType, Result, ensure};
 
-use super::support::{expect_shape, sizes};
 use crate::Kernel::Host;
 use crate::Lowering;
+use crate::families::common::{expect_shape, sizes};
 use crate::registry::Registry;
 
 /// Yellow, blue, red, lime, purple, olive, maroon, navy, aqua and fuchsia.

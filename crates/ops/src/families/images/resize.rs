@@ -3,8 +3,8 @@
 use ringstep_ir::{Expr, Indexing, UnaryOp};
 use ringstep_tensor::{DType, Result, Shape, bail, ensure};
 
-use super::common::{along, expect_rank, pull_back};
 use crate::Lowering;
+use crate::families::common::{along, expect_rank, pull_back};
 use crate::registry::Registry;
 
 /// With fewer channels than fill a vector, a row's weights are written out for each, so that it is one contiguous run.
@@ -50,7 +50,7 @@ pub(super) fn declare(ops: &mut Registry) {
 
 /// How the pixels of the result lie over those of the source.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Alignment {
+pub(in crate::families) enum Alignment {
     /// The first pixels coincide.
     Origin,
     /// The first and the last pixels coincide.
@@ -78,7 +78,12 @@ pub(super) fn source_pixels_each(from: usize, to: usize, alignment: Alignment) -
 /// Resamples one axis, given each new pixel's position in the source. With `Edges`, pixel 0 has its centre at 0.5.
 type Method = for<'b> fn(Expr<'b>, usize, Expr<'b>, Alignment) -> Result<Expr<'b>>;
 
-pub(super) fn resized<'b>(cx: &Lowering, mut images: Expr<'b>, size: &Shape, method: Method) -> Result<Expr<'b>> {
+pub(in crate::families) fn resized<'b>(
+    cx: &Lowering,
+    mut images: Expr<'b>,
+    size: &Shape,
+    method: Method,
+) -> Result<Expr<'b>> {
     expect_rank(images, 4, "the images")?;
     let shape = images.shape();
     ensure!(size.rank() == 2 && size.count() > 0 && shape[1] * shape[2] > 0, "cannot resize {shape} to {size}");
@@ -110,7 +115,7 @@ fn nearest<'b>(images: Expr<'b>, axis: usize, positions: Expr<'b>, alignment: Al
     pixels(images, axis, (positions.cast(DType::F64) + rounding).floor())
 }
 
-pub(super) fn bilinear<'b>(
+pub(in crate::families) fn bilinear<'b>(
     images: Expr<'b>,
     axis: usize,
     positions: Expr<'b>,

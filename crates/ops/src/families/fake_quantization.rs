@@ -3,10 +3,9 @@
 use ringstep_ir::{BinaryOp, Expr, UnaryOp};
 use ringstep_tensor::{Dims, Result, ensure};
 
-use super::support::{expect_shape, round_outwards, round_upwards};
+use super::common::{alike, along, expect_same_shape, expect_shape, round_outwards, round_upwards};
+use super::gather::empty_segment;
 use crate::Lowering;
-use crate::families::common::{alike, along, expect_same_shape};
-use crate::families::gather::empty_segment;
 use crate::registry::Registry;
 
 pub(super) fn declare(ops: &mut Registry) {

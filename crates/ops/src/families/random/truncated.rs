@@ -4,15 +4,15 @@ use std::f64::consts::FRAC_1_SQRT_2;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use ringstep_ir::{Expr, Routine, Type, UnaryOp};
-use ringstep_tensor::{DType, Result, Shape, ensure};
+use ringstep_tensor::{DType, Element, Result, Shape, ensure};
 use smallvec::SmallVec;
 
 use super::distributions::{MAX_TRIES, repeats};
 use super::draws::Draws;
-use super::special::broadcast_all;
 use super::stream::{Source, Stream};
+use super::{draw, leading};
 use crate::Lowering;
-use crate::families::random::{draw, leading};
+use crate::families::common::broadcast_all;
 use crate::registry::Registry;
 
 pub(super) fn declare(ops: &mut Registry) {
@@ -52,27 +52,32 @@ pub(super) fn declare(ops: &mut Registry) {
     );
 }
 
-/// Each block's worth of results takes the first candidates within two deviations from its own stretch of the stream.
 fn within_two<'b>(stream: Stream<'b>, shape: &Shape, dtype: DType) -> Result<Expr<'b>> {
-    const BLOCKS_PER_RESULT: u64 = 64;
     ensure!(dtype.is_float(), "dtype must be a floating-point type, not {dtype}");
-    let (is_double, group) = if dtype == DType::F64 { (true, 2) } else { (false, 4) };
-    let compute = move |x: &[&[u8]], result: &mut [u8]| {
-        for (&index, results) in cast_slice::<_, u64>(x[0]).iter().zip(cast_slice_mut(result).chunks_exact_mut(group)) {
-            let (mut draws, mut accepted, mut count) =
-                (Draws::new(x, index * group as u64 * BLOCKS_PER_RESULT), [0.0; 6], 0);
-            while count < group {
-                for z in draws.normal_pair(is_double) {
-                    accepted[count] = z;
-                    count += usize::from(z.abs() < 2.0);
-                }
-            }
-            results.copy_from_slice(&accepted[..group]);
-        }
+    let (name, is_double) = ("sample within two", dtype == DType::F64);
+    let (routine, group) = match is_double {
+        true => (Routine::new(name, Type::new(DType::F64, [2]), fill_within_two::<f64, 2>), 2),
+        false => (Routine::new(name, Type::new(DType::F32, [4]), fill_within_two::<f32, 4>), 4),
     };
-    let routine = Routine::new("sample within two", Type::new(DType::F64, [group]), compute).taking_many().costing(30);
     let groups = stream.key.builder().iota(DType::U64, shape.count().div_ceil(group))?;
-    leading(stream.feed(routine, 1, &[groups])?, shape, dtype)
+    leading(stream.feed(routine.taking_many().costing(30), 1, &[groups])?, shape, dtype)
+}
+
+/// Each block's worth of results takes the first candidates within two deviations from its own stretch of the stream.
+fn fill_within_two<T: Element, const GROUP: usize>(operands: &[&[u8]], result: &mut [u8]) {
+    const BLOCKS_PER_RESULT: usize = 64;
+    let groups = cast_slice_mut::<_, T>(result).as_chunks_mut::<GROUP>().0;
+    Draws::from_each(operands, cast_slice(operands[0]), GROUP * BLOCKS_PER_RESULT, |at, draws| {
+        let mut count = 0;
+        while count < GROUP {
+            for z in draws.normal_pair(T::DTYPE == DType::F64) {
+                if count < GROUP {
+                    groups[at][count] = T::from_f64(z);
+                }
+                count += usize::from(z.abs() < 2.0);
+            }
+        }
+    });
 }
 
 fn by_first_axis(cx: &mut Lowering) -> Result<()> {

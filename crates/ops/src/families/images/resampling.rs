@@ -6,9 +6,9 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use ringstep_ir::{Expr, Routine, Type};
 use ringstep_tensor::{DType, Result, Shape, Tensor, ensure};
 
-use super::common::{expect_rank, pull_back};
 use super::resize::{Alignment, alignment, source_pixels_each};
 use crate::Lowering;
+use crate::families::common::{expect_rank, pull_back};
 use crate::registry::Registry;
 
 /// The longest side of a result. Its weights are tabulated before anything is computed.

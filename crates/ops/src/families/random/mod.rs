@@ -1,18 +1,29 @@
-//! Uniform and normal random numbers, from the same Philox stream as TensorFlow's.
+//! Random numbers, from the same Philox stream as TensorFlow's. The uniform and normal ones are here.
+
+mod candidates;
+mod distributions;
+mod draws;
+mod shuffles;
+pub(super) mod stream;
+mod truncated;
 
 use std::f64::consts::TAU;
 
 use ringstep_ir::Expr;
 use ringstep_tensor::{DType, Result, Shape, bail, ensure};
 
+use self::draws::LEAST_UNIFORM;
+use self::stream::Source::{self, Generator, Key, Own, Seed};
+use self::stream::{BLOCKS_PER_RESULT, PHILOX, Stream, advance_generator};
 use super::common::{alike, expect_rank};
-use super::numeric::draws::LEAST_UNIFORM;
-use super::numeric::stream::Source::{self, Generator, Key, Own, Seed};
-use super::numeric::stream::{BLOCKS_PER_RESULT, PHILOX, Stream, advance_generator};
 use crate::Lowering;
 use crate::registry::Registry;
 
 pub(super) fn declare(ops: &mut Registry) {
+    candidates::declare(ops);
+    distributions::declare(ops);
+    shuffles::declare(ops);
+    truncated::declare(ops);
     ops.op(
         "StatelessRandomGetKeyCounter(seed: Tseed) -> (key: uint64, counter: uint64) {Tseed: type = int64}",
         key_and_counter,
@@ -118,7 +129,7 @@ fn open<'b>(cx: &mut Lowering<'_, 'b>, source: Source) -> Result<(Shape, Stream<
     source.open(cx, shape.count() * BLOCKS_PER_RESULT).map(|stream| (shape, stream))
 }
 
-pub(super) fn draw<'b>(
+fn draw<'b>(
     cx: &mut Lowering<'_, 'b>,
     source: Source,
     distribution: fn(Stream<'b>, &Shape, DType) -> Result<Expr<'b>>,
@@ -158,11 +169,11 @@ fn box_muller(uniform: Expr<'_>) -> Result<Expr<'_>> {
 }
 
 /// The first of some numbers that were drawn in whole groups.
-pub(super) fn leading<'b>(numbers: Expr<'b>, shape: &Shape, dtype: DType) -> Result<Expr<'b>> {
+fn leading<'b>(numbers: Expr<'b>, shape: &Shape, dtype: DType) -> Result<Expr<'b>> {
     Ok(numbers.reshape([numbers.count()])?.slice_axis(0, 0..shape.count())?.reshape(shape)?.cast(dtype))
 }
 
-fn normal<'b>(stream: Stream<'b>, shape: &Shape, dtype: DType) -> Result<Expr<'b>> {
+pub(super) fn normal<'b>(stream: Stream<'b>, shape: &Shape, dtype: DType) -> Result<Expr<'b>> {
     let even = Shape::from([shape.count().next_multiple_of(2)]);
     leading(box_muller(uniform(stream, &even, working_dtype(dtype))?)?, shape, dtype)
 }

@@ -10,8 +10,8 @@ use crate::{Lowering, Slot};
 /// The key under which a seed is scrambled into a key and a counter.
 const SEEDING_KEY: [u32; 2] = [0x3ec8_f720, 0x0246_1e29];
 /// How far a stateful op moves on in its stream for each number that it gives.
-pub(in crate::families) const BLOCKS_PER_RESULT: usize = 256;
-pub(in crate::families) const PHILOX: i32 = 1;
+pub(super) const BLOCKS_PER_RESULT: usize = 256;
+pub(super) const PHILOX: i32 = 1;
 /// Leaves the algorithm to the device, which on a CPU is Philox.
 const AUTO_SELECT: i32 = 3;
 
@@ -87,7 +87,7 @@ fn expect_philox(cx: &mut Lowering, index: usize) -> Result<()> {
 }
 
 /// Moves the generator in input 0 on by so many blocks, and gives its state before.
-pub(in crate::families) fn advance_generator<'b>(cx: &mut Lowering<'_, 'b>, blocks: Expr<'b>) -> Result<Expr<'b>> {
+pub(super) fn advance_generator<'b>(cx: &mut Lowering<'_, 'b>, blocks: Expr<'b>) -> Result<Expr<'b>> {
     if cx.input_count() > 2 {
         expect_philox(cx, 1)?;
     }

@@ -4,9 +4,9 @@ use bytemuck::{cast_slice, cast_slice_mut, from_bytes, from_bytes_mut};
 use ringstep_ir::{Indexing, Routine, Type};
 use ringstep_tensor::{DType, Result, ensure};
 
-use super::special::broadcast_all;
 use super::stream::Source;
 use crate::Lowering;
+use crate::families::common::broadcast_all;
 use crate::registry::Registry;
 
 pub(super) fn declare(ops: &mut Registry) {

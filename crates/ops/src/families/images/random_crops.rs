@@ -2,10 +2,10 @@
 
 use ringstep_tensor::{Result, Tensor, ensure};
 
-use super::support::{expect_shape, sizes};
 use crate::Kernel::Host;
 use crate::Lowering;
-use crate::families::numeric::stream::Source;
+use crate::families::common::{expect_shape, sizes};
+use crate::families::random::stream::Source;
 use crate::registry::Registry;
 
 const MAX_ATTEMPTS: usize = 1 << 20;

@@ -3,10 +3,9 @@
 use ringstep_ir::{Expr, Loop, Span};
 use ringstep_tensor::{Result, ensure};
 
-use super::support::{expect_shape, parts, sizes};
+use super::common::{alike, expect_shape, natural, parts, sizes};
+use super::gather::ROWS;
 use crate::Lowering;
-use crate::families::common::{alike, natural};
-use crate::families::gather::ROWS;
 use crate::registry::Registry;
 
 pub(super) fn declare(ops: &mut Registry) {

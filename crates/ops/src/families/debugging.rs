@@ -3,10 +3,10 @@
 use ringstep_ir::BinaryOp;
 use ringstep_tensor::{DType, Result, bail};
 
+use super::common::alike;
+use super::graph::identity;
 use crate::Kernel::{Control, Forwarding, Runtime};
 use crate::Lowering;
-use crate::families::common::alike;
-use crate::families::graph::identity;
 use crate::registry::Registry;
 
 pub(super) fn declare(ops: &mut Registry) {

@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 
 use ringstep_tensor::{DType, Result, Tensor, bail, ensure};
 
-use super::common::natural;
+use crate::families::common::natural;
 use crate::registry::Registry;
 use crate::{Kernel, Lowering};
 

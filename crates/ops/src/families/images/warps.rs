@@ -3,9 +3,10 @@
 use ringstep_ir::{BinaryOp, Expr, Indexing};
 use ringstep_tensor::{DType, Result, ensure};
 
-use super::support::{expect_shape, parts, round_outwards, sizes};
 use crate::Lowering;
-use crate::families::common::{alike, along, expect_rank, sizes_tensor};
+use crate::families::common::{alike, along, expect_rank, expect_shape, parts, round_outwards, sizes};
+use crate::families::random::stream::Stream;
+use crate::families::random::{normal, uniform};
 use crate::registry::Registry;
 
 pub(super) fn declare(ops: &mut Registry) {
@@ -129,13 +130,13 @@ fn noise<'b>(cx: &mut Lowering<'_, 'b>, images: Expr<'b>, offsets: Expr<'b>, sha
     let kinds = [("", Some(is_uniform)), ("uniform", Some(true)), ("gaussian", Some(false)), ("zero", None)];
     let Some(is_uniform) = cx.choice("noise", &kinds)? else { return Ok(images.literal(0.0)) };
     let seed = offsets.stop_gradient().bitcast(DType::I32)?.sum(&[0])?.squeeze(&[0])?;
-    let inputs = [cx.builder().constant(sizes_tensor(shape, DType::I64)?), seed];
+    let (stream, shape) = (Stream::from_seed(seed)?, shape.into());
     let axes: &[usize] = if is_uniform { &[1, 2, 3] } else { &[1, 2] };
     let (low, high) = (images.reduce(BinaryOp::Min, axes)?, images.reduce(BinaryOp::Max, axes)?);
     if is_uniform {
-        return Ok(low + cx.results_of("StatelessRandomUniform", &inputs)?[0] * (high - low));
+        return Ok(low + uniform(stream, &shape, DType::F32)? * (high - low));
     }
     let mean = images.mean(axes)?;
     let deviation = (images - mean).square().mean(axes)?.sqrt();
-    Ok((mean + cx.results_of("StatelessRandomNormal", &inputs)?[0] * deviation).min(high).max(low))
+    Ok((mean + normal(stream, &shape, DType::F32)? * deviation).min(high).max(low))
 }

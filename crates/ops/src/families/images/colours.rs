@@ -3,9 +3,8 @@
 use ringstep_ir::Expr;
 use ringstep_tensor::{DType, Result, ensure};
 
-use super::support::parts;
 use crate::Lowering;
-use crate::families::common::{expect_rank, formulas, widened};
+use crate::families::common::{expect_rank, formulas, parts, widened};
 use crate::registry::Registry;
 
 pub(super) fn declare(ops: &mut Registry) {

@@ -3,9 +3,9 @@
 use ringstep_ir::{Expr, UnaryOp, gradients};
 use ringstep_tensor::{DType, Result, Shape, ensure};
 
-use super::common::{along, expect_rank, expect_same_shape, pull_back};
-use super::gather::ROWS;
 use crate::Lowering;
+use crate::families::common::{along, expect_rank, expect_same_shape, pull_back};
+use crate::families::gather::ROWS;
 use crate::registry::Registry;
 
 pub(super) fn declare(ops: &mut Registry) {
@@ -73,21 +73,25 @@ fn crop<'b>(
     let (y, x) = (positions(1)?, positions(2)?);
     let is_inside = |at: Expr<'b>, axis: usize| at.greater_equal(0.0) & at.less_equal(shape[axis] as f64 - 1.0);
     let table = images.reshape([shape[0] * shape[1] * shape[2], shape[3]])?;
+    // A crop's rows are flat, since kernels are slow to broadcast over a few channels.
+    let flat = |x: Expr<'b>| x.reshape([x.size(0)?, x.size(1)?, size[1] * shape[3]]);
+    let by_channel = |x: Expr<'b>| flat(x.expand_dims(3)?.broadcast_to([count, 1, size[1], shape[3]])?);
     let pixels = |y: Expr<'b>, x: Expr<'b>| {
         let whole = |at: Expr<'b>, axis: usize| at.when(is_inside(at, axis), 0.0).cast(index);
         let at = (owners * shape[1] as f64 + whole(y, 1)) * shape[2] as f64 + whole(x, 2);
-        table.gather(at, ROWS).map(|pixels| pixels.cast(DType::F32))
+        flat(table.gather(at, ROWS)?.cast(DType::F32))
     };
-    let between = |at: Expr<'b>, sample: &dyn Fn(Expr<'b>) -> Result<Expr<'b>>| -> Result<Expr<'b>> {
+    let between = |at: Expr<'b>, weight: Expr<'b>, sample: &dyn Fn(Expr<'b>) -> Result<Expr<'b>>| -> Result<Expr<'b>> {
         let (low, high) = (sample(at.floor())?, sample(at.unary(UnaryOp::Ceil))?);
-        Ok(low + (high - low) * (at - at.floor()).expand_dims(3)?)
+        Ok(low + (high - low) * weight)
     };
     let crops = if cx.choice("method", &[("bilinear", true), ("nearest", false)])? {
-        between(y, &|y| between(x, &|x| pixels(y, x)))?
+        let across = by_channel(x - x.floor())?;
+        between(y, y - y.floor(), &|y| between(x, across, &|x| pixels(y, x)))?
     } else {
         let nearest = |at: Expr<'b>| (at.cast(DType::F64) + 0.5).floor();
         pixels(nearest(y), nearest(x))?
     };
     let outside = f64::from(cx.attr_or("extrapolation_value", 0f32)?);
-    Ok(crops.when((is_inside(y, 1) & is_inside(x, 2)).expand_dims(3)?, outside))
+    crops.when(is_inside(y, 1) & by_channel(is_inside(x, 2))?, outside).reshape([count, size[0], size[1], shape[3]])
 }

@@ -6,10 +6,9 @@ use std::collections::BinaryHeap;
 use ringstep_tensor::{DType, Result, Tensor, ensure};
 use rustc_hash::FxHashMap;
 
-use super::support::{expect_shape, sizes};
+use super::common::{axis_in, expect_shape, sizes};
 use crate::Kernel::Host;
 use crate::Lowering;
-use crate::families::common::axis_in;
 use crate::registry::Registry;
 
 /// Real searches keep some hundreds of paths.

@@ -5,8 +5,8 @@
 use ringstep_ir::{Expr, UnaryOp};
 use ringstep_tensor::{DType, Result, ensure};
 
+use super::common::round_outwards;
 use super::fake_quantization::{factors, range_along_axis, ranged_axis};
-use super::support::round_outwards;
 use crate::Lowering;
 use crate::registry::Registry;
 

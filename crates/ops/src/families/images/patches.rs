@@ -3,9 +3,8 @@
 use ringstep_ir::{BinaryOp, Builder, Expr, Indexing, PoolPass, Prim, Span, Type, Window, gradients};
 use ringstep_tensor::{DType, Dims, Result, Shape, ensure};
 
-use super::support::{expect_shape, sizes};
 use crate::Lowering;
-use crate::families::common::{alike, along, expect_same_shape};
+use crate::families::common::{alike, along, expect_same_shape, expect_shape, sizes};
 use crate::families::gather::empty_segment;
 use crate::families::pools;
 use crate::families::window::Format;

@@ -1,5 +1,6 @@
 //! Translating axes, and lists with an entry for each, from one layout of images to another.
 
+use ringstep_ir::BinaryOp;
 use ringstep_tensor::{DType, Result, ensure};
 
 use crate::Lowering;
@@ -13,7 +14,7 @@ pub(super) fn declare(ops: &mut Registry) {
             let (axes, [from, to]) = (cx.input(0)?, formats(cx)?);
             let (moves, rank) = (places(&from, &to), from.len() as f64);
             let table = cx.builder().constant(sizes_tensor(&moves, axes.dtype())?);
-            cx.output(table.gather(((axes % rank + rank) % rank).cast(DType::I32), ROWS)?)
+            cx.output(table.gather(axes.binary(BinaryOp::FloorRem, rank).cast(DType::I32), ROWS)?)
         },
         DataFormatVecPermute => |cx| {
             let (x, [mut from, mut to]) = (cx.input(0)?, formats(cx)?);

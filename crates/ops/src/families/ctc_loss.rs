@@ -3,9 +3,9 @@
 use ringstep_ir::{BinaryOp, Expr, Indexing, Loop, Prim, Type, gradients};
 use ringstep_tensor::{DType, Result, ensure};
 
-use super::support::{expect_shape, parts, sizes};
+use super::common::{expect_shape, parts, sizes};
+use super::gather::ROWS;
 use crate::Lowering;
-use crate::families::gather::ROWS;
 use crate::registry::Registry;
 
 /// Stands for the logarithm of zero, whose gradients would be NaN.

@@ -2,17 +2,17 @@
 //!
 //! Each sample has a stretch of the stream to itself. Parameters for which a sampler would never finish give NaN.
 
-use bytemuck::{cast_slice, cast_slice_mut, from_bytes, from_bytes_mut};
+use bytemuck::{cast_slice, cast_slice_mut};
 use ringstep_ir::{BinaryOp, Expr, Routine, Type};
 use ringstep_numerics::special::Special;
 use ringstep_tensor::{DType, Result, Shape, ensure};
 
 use super::draws::Draws;
-use super::special::{broadcast_all, special};
 use super::stream::{BLOCKS_PER_RESULT, Source};
+use super::uniform;
 use crate::Lowering;
-use crate::families::common::{expect_rank, natural};
-use crate::families::random::uniform;
+use crate::families::common::{broadcast_all, expect_rank, natural, widened};
+use crate::families::numeric::special::special;
 use crate::registry::Registry;
 
 /// Valid parameters fail this many tries less often than once in 10^100 samples.
@@ -103,19 +103,25 @@ fn sample(cx: &mut Lowering, source: Source, distribution: Distribution, dtype_i
     operands.push(places.reshape(&shape)?);
     let (mut operands, parameters) = (broadcast_all(&operands)?, operands.len() - 1);
     let compute = move |x: &[&[u8]], result: &mut [u8]| {
-        let parameter = |index: usize| *from_bytes::<f64>(x[index]);
-        let draws = |blocks: usize| Draws::new(x, from_bytes::<u64>(x[parameters]) * blocks as u64);
-        let value = match distribution {
-            Distribution::Gamma => gamma(parameter(0), draws(BLOCKS_PER_RESULT)),
-            Distribution::Poisson => poisson(parameter(0), draws(BLOCKS_PER_RESULT)),
-            Distribution::Binomial => binomial([0, 1, 2, 3].map(parameter), draws),
-        };
-        *from_bytes_mut(result) = value.unwrap_or(f64::NAN);
+        let (places, firsts, values) = (cast_slice(x[parameters]), cast_slice(x[0]), cast_slice_mut::<_, f64>(result));
+        match distribution {
+            Distribution::Gamma => Draws::from_each(x, places, BLOCKS_PER_RESULT, |at, draws| {
+                values[at] = gamma(firsts[at], draws).unwrap_or(f64::NAN);
+            }),
+            Distribution::Poisson => Draws::from_each(x, places, BLOCKS_PER_RESULT, |at, draws| {
+                values[at] = poisson(firsts[at], draws).unwrap_or(f64::NAN);
+            }),
+            Distribution::Binomial => values.iter_mut().enumerate().for_each(|(at, value)| {
+                let draws = |blocks: usize| Draws::new(x, places[at] * blocks as u64);
+                *value = binomial([0, 1, 2, 3].map(|index| cast_slice(x[index])[at]), draws).unwrap_or(f64::NAN);
+            }),
+        }
     };
     if distribution != Distribution::Gamma {
         operands[..parameters].iter_mut().for_each(|x| *x = x.stop_gradient());
     }
-    let routine = Routine::new(format!("sample {distribution:?}"), Type::new(DType::F64, []), compute).costing(100);
+    let routine =
+        Routine::new(format!("sample {distribution:?}"), Type::new(DType::F64, []), compute).taking_many().costing(100);
     let routine = routine.with_gradient(|x, y, dy| Ok(vec![dy * special(Special::GammaSampleSlope, &[x[0], y])?]));
     cx.output(stream.feed(routine, shape.rank(), &operands)?.cast(dtype))
 }
@@ -128,7 +134,7 @@ pub(super) fn repeats(shape: &Shape, parameters: &Shape) -> Result<usize> {
 }
 
 /// Marsaglia and Tsang's method (2000).
-fn gamma(alpha: f64, mut draws: Draws) -> Option<f64> {
+fn gamma(alpha: f64, draws: &mut Draws) -> Option<f64> {
     if alpha == 1.0 {
         return Some(-(-draws.uniform()).ln_1p());
     }
@@ -163,7 +169,7 @@ struct Hat {
 
 impl Hat {
     /// The first candidate whose height is below `log_chance`, given it, its distance from the tails and its level.
-    fn sample(&self, mut draws: Draws, log_chance: impl Fn(f64, f64, f64) -> Option<f64>) -> Option<f64> {
+    fn sample(&self, draws: &mut Draws, log_chance: impl Fn(f64, f64, f64) -> Option<f64>) -> Option<f64> {
         (0..MAX_TRIES).find_map(|_| {
             let (place, level) = (draws.uniform() - 0.5, draws.uniform());
             let margin = 0.5 - place.abs();
@@ -175,7 +181,7 @@ impl Hat {
     }
 }
 
-fn poisson(rate: f64, mut draws: Draws) -> Option<f64> {
+fn poisson(rate: f64, draws: &mut Draws) -> Option<f64> {
     if rate < LARGE_MEAN {
         let (least, mut product) = ((-rate).exp(), 1.0);
         return (0..MAX_TRIES).map(|count| count as f64).find(|_| {
@@ -203,7 +209,7 @@ fn binomial<'a>([trials, chance, rarer, mean]: [f64; 4], draws: impl Fn(usize) -
         let (a, scale) = (0.0248 * b - 0.0873 + 0.01 * rarer, (2.83 + 5.1 / b) * deviation);
         let log_weight = |count: f64| count * odds.ln() - log_factorial(count) - log_factorial(trials - count);
         let hat = Hat { a, b, centre: trials * rarer + 0.5, sure_level: 0.92 - 4.2 / b, scale };
-        hat.sample(draws(BLOCKS_PER_RESULT), |count, _, _| {
+        hat.sample(&mut draws(BLOCKS_PER_RESULT), |count, _, _| {
             (count <= trials).then(|| log_weight(count) - log_weight(mode))
         })?
     } else {
@@ -227,23 +233,36 @@ fn categorical(cx: &mut Lowering, source: Source) -> Result<()> {
     shape.check()?;
     ensure!(classes > 0, "the logits have no classes");
     let stream = source.open(cx, shape[0] * shape[1].next_multiple_of(4) * 2 * BLOCKS_PER_RESULT)?;
-    let compute = |x: &[&[u8]], result: &mut [u8]| {
-        let mut total = 0.0;
-        let add = |weight: &f64| {
-            total += weight;
-            total
-        };
-        let sums: Vec<_> = cast_slice(x[0]).iter().map(add).collect();
-        for (class, level) in cast_slice_mut::<_, i64>(result).iter_mut().zip(cast_slice::<_, f64>(x[1])) {
-            *class = sums.partition_point(|&sum| sum <= level * total) as i64;
-        }
+    let compute = move |x: &[&[u8]], result: &mut [u8]| {
+        pick_classes(cast_slice(x[0]), cast_slice(x[1]), classes, cast_slice_mut(result));
     };
-    let routine = Routine::new("categorical", Type::new(DType::I64, [shape[1]]), compute);
-    let wide = logits.stop_gradient().cast(DType::F64);
-    let is_finite = wide.is_finite();
-    let largest = wide.when(is_finite, f64::MIN).reduce(BinaryOp::Max, &[1])?;
-    let operands: [Expr; 2] =
-        [(wide - largest).when(is_finite, 0.0).exp().when(is_finite, 0.0), uniform(stream, &shape, DType::F64)?];
+    let routine = Routine::new("categorical", Type::new(DType::I64, [shape[1]]), compute).taking_many();
+    let logits = widened(logits.stop_gradient());
+    let logits = if logits.dtype() == DType::F32 { logits } else { logits.cast(DType::F64) };
+    let finite = logits.when(logits.is_finite(), f64::NEG_INFINITY);
+    let largest = finite.reduce(BinaryOp::Max, &[1])?.cast(DType::F64).max(f64::MIN);
+    let operands: [Expr; 2] = [(finite.cast(DType::F64) - largest).exp(), uniform(stream, &shape, DType::F64)?];
     let classes = routine.costing(20 + 4 * classes / shape[1].max(1)).over(1, &operands, &[])?;
     cx.output(classes.cast(cx.attr("output_dtype")?))
+}
+
+/// For each row of weights and each of its levels, the class at which the running sum passes that share of the total.
+fn pick_classes(weights: &[f64], levels: &[f64], classes: usize, picked: &mut [i64]) {
+    /// Rows that are summed side by side, as each sum waits for the one before.
+    const TOGETHER: usize = 4;
+    let rows = weights.len() / classes;
+    let (mut sums, samples) = (vec![[0.0; TOGETHER]; classes], levels.len() / rows);
+    for first in (0..rows).step_by(TOGETHER) {
+        let own: [_; TOGETHER] = std::array::from_fn(|at| &weights[(first + at).min(rows - 1) * classes..][..classes]);
+        let mut totals = [0.0; TOGETHER];
+        for (class, sums) in sums.iter_mut().enumerate() {
+            (0..TOGETHER).for_each(|at| totals[at] += own[at][class]);
+            *sums = totals;
+        }
+        for at in 0..TOGETHER.min(rows - first) {
+            for sample in (first + at) * samples..(first + at + 1) * samples {
+                picked[sample] = sums.partition_point(|sums| sums[at] <= levels[sample] * totals[at]) as i64;
+            }
+        }
+    }
 }
