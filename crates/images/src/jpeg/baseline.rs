@@ -172,7 +172,7 @@ mod tests {
             (colour, Subsampling::S422),
             (colour, Subsampling::S420),
         ];
-        for ((channels, format), subsampling) in kinds.into_iter().cycle().take(400) {
+        for ((channels, format), subsampling) in kinds.into_iter().cycle().take(1000) {
             let (width, height, mask) =
                 (random.random_range(LEAST_WIDTH..70), random.random_range(1..40), random.random::<u8>());
             let samples = Vec::from_iter((0..width * height * channels).map(|_| random.random::<u8>() & mask));

@@ -26,7 +26,7 @@ pub(super) fn inverse<S: Simd>(simd: S, coefficients: &Block, multipliers: &Bloc
         *row = i16x8::from_slice(simd, &coefficients[8 * at..][..8])
             * i16x8::from_slice(simd, &multipliers[8 * at..][..8]);
     }
-    let rows = transposed(along_columns(transposed(along_columns(rows))));
+    let rows = transposed(along_columns(transposed(along_columns(rows, false)), true));
     for at in [0, 2, 4, 6] {
         let pair: u8x16<S> = (rows[at] >> 5).saturating_narrow(rows[at + 1] >> 5).bitcast();
         let samples = (pair ^ 128).to_array();
@@ -45,8 +45,9 @@ fn times<S: Simd>(x: i16x8<S>, factor: i16) -> i16x8<S> {
     x * whole + i16x8::load_array(x.simd, rest)
 }
 
+/// Sums wrap, as the library's do, except the samples themselves. Only a damaged file has such large ones.
 #[inline(always)]
-fn along_columns<S: Simd>(x: [i16x8<S>; 8]) -> [i16x8<S>; 8] {
+fn along_columns<S: Simd>(x: [i16x8<S>; 8], gives_samples: bool) -> [i16x8<S>; 8] {
     // The factors are 256 times √2, 2 cos(π/8), 2 (cos(π/8) - cos(3π/8)) and -2 (cos(π/8) + cos(3π/8)).
     let (sum, gap, outer) = (x[0] + x[4], x[0] - x[4], x[2] + x[6]);
     let inner = times(x[2] - x[6], 362) - outer;
@@ -57,16 +58,14 @@ fn along_columns<S: Simd>(x: [i16x8<S>; 8]) -> [i16x8<S>; 8] {
     let second = times(gaps[1], -669) + turned - first;
     let third = times(sums[0] - sums[1], 362) - second;
     let fourth = turned - times(gaps[0], 277) - third;
-    [
-        even[0] + first,
-        even[1] + second,
-        even[2] + third,
-        even[3] + fourth,
-        even[3] - fourth,
-        even[2] - third,
-        even[1] - second,
-        even[0] - first,
-    ]
+    let (odd, mut result) = ([first, second, third, fourth], x);
+    for at in 0..4 {
+        (result[at], result[7 - at]) = match gives_samples {
+            true => (even[at].saturating_add(odd[at]), even[at].saturating_sub(odd[at])),
+            false => (even[at] + odd[at], even[at] - odd[at]),
+        };
+    }
+    result
 }
 
 /// Three perfect shuffles swap the three bits of the row with those of the column.
