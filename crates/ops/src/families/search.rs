@@ -14,24 +14,21 @@ use crate::{Kernel, Lowering};
 pub(super) fn declare(ops: &mut Registry) {
     use Kernel::Host;
     ops.declare("Where(input: T) -> (index: int64) {T: type = bool}", Host(coordinates));
-    ops.declare(
-        "Unique(x: T) -> (y: T, idx: out_idx) {T: type, out_idx: type = int32}",
-        Host(|cx| unique(cx).map(drop)),
-    );
+    ops.declare("Unique(x: T) -> (y: T, idx: out_idx) {T: type, out_idx: type = int32}", Host(|cx| unique(cx, false)));
     ops.declare(
         "UniqueWithCounts(x: T) -> (y: T, idx: out_idx, count: out_idx) {T: type, out_idx: type = int32}",
-        Host(unique_with_counts),
+        Host(|cx| unique(cx, true)),
     );
     ops.declare("ListDiff(x: T, y: T) -> (out: T, idx: out_idx) {T: type, out_idx: type = int32}", Host(difference));
     ops.op("Bucketize(input: T) -> (output: int32) {T: type, boundaries: list(float)}", bucketize);
     ops.declare(
         "UniqueV2(x: T, axis: Taxis) -> (y: T, idx: out_idx) {T: type, Taxis: type = int64, out_idx: type = int32}",
-        Host(|cx| unique(cx).map(drop)),
+        Host(|cx| unique(cx, false)),
     );
     ops.declare(
         "UniqueWithCountsV2(x: T, axis: Taxis) -> (y: T, idx: out_idx, count: out_idx) {T: type, \
          Taxis: type = int64, out_idx: type = int32}",
-        Host(unique_with_counts),
+        Host(|cx| unique(cx, true)),
     );
     alike!(ops, "(sorted_inputs: T, values: T) -> (output: out_type) {T: type, out_type: type = int32}", {
         LowerBound => |cx| search_sorted(cx, |x, boundary| !boundary.less(x)),
@@ -98,22 +95,21 @@ fn with_keys<T>(vector: &Tensor, visit: impl FnOnce(Vec<Option<&[u8]>>) -> T) ->
     })
 }
 
-/// Where each distinct key first occurs, and each key's place among those. `None` equals nothing.
-fn distinct<K: Eq + Hash>(keys: impl ExactSizeIterator<Item = Option<K>>) -> (Vec<usize>, Vec<usize>) {
+/// Where each distinct key first occurs. It fills `places` with each key's place among those. `None` equals nothing.
+fn distinct<K: Eq + Hash>(keys: impl Iterator<Item = Option<K>>, places: &mut [i32]) -> Vec<usize> {
     let (mut seen, mut firsts) = (FxHashMap::default(), Vec::new());
-    let place = |(at, key): (usize, Option<K>)| {
-        let place = key.map_or(firsts.len(), |key| *seen.entry(key).or_insert(firsts.len()));
-        if place == firsts.len() {
+    for (at, (key, place)) in keys.zip(places).enumerate() {
+        let next = firsts.len() as i32;
+        *place = key.map_or(next, |key| *seen.entry(key).or_insert(next));
+        if *place == next {
             firsts.push(at);
         }
-        place
-    };
-    let places = keys.enumerate().map(place).collect();
-    (firsts, places)
+    }
+    firsts
 }
 
-/// Outputs the distinct slices along an axis and each slice's place among them, and returns how often each occurs.
-fn unique(cx: &mut Lowering) -> Result<Vec<usize>> {
+/// Outputs the distinct slices along an axis, each slice's place among them, and perhaps how often each occurs.
+fn unique(cx: &mut Lowering, gives_counts: bool) -> Result<()> {
     let x = cx.input(0)?;
     let axis = match if cx.input_count() > 1 { cx.ints(1)? } else { Vec::new() }[..] {
         [] => expect_rank(x, 1, "the vector").map(|()| 0)?,
@@ -124,25 +120,27 @@ fn unique(cx: &mut Lowering) -> Result<Vec<usize>> {
 
     ensure!(i32::try_from(count).is_ok(), "{count} slices are too many to compare");
     let (all, width) = (cx.tracer.value_of(slices.reshape([x.count()])?)?, x.count() / count.max(1));
-    let (firsts, places) = match all.dtype() {
+    let mut numbered = Tensor::unfilled(DType::I32, [count])?;
+    let places = numbered.values_mut()?;
+    let firsts = match all.dtype() {
+        DType::I32 if width == 1 => distinct(all.values::<i32>()?.iter().copied().map(Some), places),
         dtype if width == 1 && dtype.is_integer() => {
-            distinct(all.cast(DType::I64)?.values::<i64>()?.iter().copied().map(Some))
+            distinct(all.cast(DType::I64)?.values::<i64>()?.iter().copied().map(Some), places)
         }
-        DType::String if width == 1 => distinct(all.strings()?.iter().map(Some)),
+        DType::String if width == 1 => distinct(all.strings()?.iter().map(Some), places),
         _ => with_keys(&all, |keys| {
-            distinct((0..count).map(|at| Some(&keys[at * width..][..width]).filter(|key| !key.contains(&None))))
+            let whole = |at: usize| Some(&keys[at * width..][..width]).filter(|key| !key.contains(&None));
+            distinct((0..count).map(whole), places)
         })?,
     };
-    let mut counts = vec![0; firsts.len()];
-    places.iter().for_each(|&place| counts[place] += 1);
     cx.output(picked(slices, &firsts)?.move_axis(0, axis)?)?;
-    cx.output_constant(sizes_tensor(&places, cx.attr("out_idx")?)?)?;
-    Ok(counts)
-}
-
-fn unique_with_counts(cx: &mut Lowering) -> Result<()> {
-    let counts = unique(cx)?;
-    cx.output_constant(sizes_tensor(&counts, cx.attr("out_idx")?)?)
+    cx.output_constant(numbered.cast(cx.attr("out_idx")?)?)?;
+    if gives_counts {
+        let mut counts = vec![0; firsts.len()];
+        numbered.values::<i32>()?.iter().for_each(|&place| counts[place as usize] += 1);
+        cx.output_constant(sizes_tensor(&counts, cx.attr("out_idx")?)?)?;
+    }
+    Ok(())
 }
 
 fn difference(cx: &mut Lowering) -> Result<()> {

@@ -156,7 +156,7 @@ fn add(cx: &mut Lowering) -> Result<()> {
         is_dropped[groups.of_entry[run[0]]] = 0;
     }
     let kept = Vec::from_iter((0..is_dropped.len()).filter(|&sum| is_dropped[sum] == 0));
-    places.picked(&groups.firsts).picked(&kept).output(cx, picked(sums, &kept)?, &shape)
+    places.picked(&Vec::from_iter(kept.iter().map(|&sum| groups.firsts[sum]))).output(cx, picked(sums, &kept)?, &shape)
 }
 
 fn extremes(cx: &mut Lowering, op: BinaryOp) -> Result<()> {
