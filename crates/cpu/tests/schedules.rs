@@ -99,6 +99,26 @@ fn each_replica_reduces_and_applies_its_own_slice_in_one_pass() {
 }
 
 #[test]
+fn a_view_of_an_update_is_read_after_it_is_made_in_place() {
+    let builder = Builder::default();
+    let [x, total] = [(); 2].map(|()| builder.param(floats(&[4, 6])));
+    let row = (total + x).slice(vec![(2..3).into(), (0..6).into()]).unwrap();
+    let graph = builder.finish(vec![row.output(), (total + x).overwriting(1)]).unwrap();
+    expect![[r#"
+        sync 1
+        for 24: t2 = add(param1, param0); param1 = t2
+        copy 6: output0 = param1+12
+    "#]]
+    .assert_eq(&Path::single().compile(&graph).0.describe());
+    let counting = Tensor::new([4, 6], &Vec::from_iter((0..24u8).map(f32::from))).unwrap();
+    let params = [counting.clone(), counting];
+    for replicas in [1, 2, 3] {
+        let results = Path { batch: 4, replicas, threads: 2, ..Path::single() }.run(&graph, &params).unwrap();
+        assert_eq!(results, graph.evaluate(&params).unwrap());
+    }
+}
+
+#[test]
 fn embedding_gradients_travel_as_rows() {
     let builder = Builder::default();
     let (ids, table) = (builder.param(Type::new(DType::I32, [8])), builder.param(floats(&[1000, 4])));

@@ -82,11 +82,7 @@ with_formulas!(declare);
 /// The functions of the group's operation with this index, as [`codes`] lists them.
 pub(super) fn codes_of(group: &Group, index: usize) -> Option<&'static [Code]> {
     let Op::Apply(prim, operands, _) = &group.ops[index] else { return None };
-    let dtype = match &group.ops[operands[operands.len() - 1]] {
-        Op::Apply(_, _, dtype) => *dtype,
-        op => op.access()?.dtype,
-    };
-    Some(codes(prim, dtype).expect("only supported primitives are fused"))
+    Some(codes(prim, group.operand_dtype(operands)?).expect("only supported primitives are fused"))
 }
 
 /// Whether a fused kernel can hold this primitive, whose last operand has this dtype.

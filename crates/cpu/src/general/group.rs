@@ -37,14 +37,8 @@ pub(crate) fn supports(prim: &Prim, operand: DType) -> bool {
 
 /// Whether the float32 machine can run all of a group.
 pub(crate) fn suits_machine(group: &Group) -> bool {
-    let dtype = |value: usize| match &group.ops[value] {
-        Op::Apply(_, _, dtype) => Some(*dtype),
-        op => op.access().map(|access| access.dtype),
-    };
     group.ops.iter().all(|op| match op {
-        Op::Apply(prim, operands, _) => {
-            dtype(operands[operands.len() - 1]).is_some_and(|last| fused::supports(prim, last))
-        }
+        Op::Apply(prim, operands, _) => group.operand_dtype(operands).is_some_and(|last| fused::supports(prim, last)),
         Op::Reduce(_, _, access) => access.dtype == DType::F32,
         _ => true,
     })

@@ -92,9 +92,11 @@ impl<'g> Fuser<'g> {
         // Parameter `i` is buffer `i`.
         graph.params.iter().enumerate().for_each(|(index, ty)| drop(fuser.buffer(Memory::Param(index), ty, None)));
         fuser.flipped = fuser.products_read_transposed();
-        let in_place = fuser.scatters_into_variables();
-        graph.iter().filter(|(value, _)| !in_place.contains(value)).for_each(|(value, node)| fuser.visit(value, node));
-        fuser.write_outputs(&in_place);
+        let (in_place, late) = (fuser.scatters_into_variables(), fuser.views_of_updates());
+        for (value, node) in graph.iter().filter(|(value, _)| !in_place.contains(value) && !late.contains(value)) {
+            fuser.visit(value, node);
+        }
+        fuser.write_outputs(&in_place, &late);
         fuser.steps.sort_by_key(|(time, _)| *time);
         // Reaching a later point implies having reached an earlier one.
         let mut steps: Vec<Step> = Vec::new();
@@ -143,7 +145,7 @@ impl<'g> Fuser<'g> {
         step.map_or((0, 0), |step| self.steps[step].0)
     }
 
-    fn visit(&mut self, value: Value, node: &Node) {
+    pub fn visit(&mut self, value: Value, node: &Node) {
         let operand = node.operands.last().map(|&last| self.graph[last].ty.dtype);
         let fuses = operand.is_some_and(|dtype| self.backend.fuses(node, dtype));
         let access = match &node.prim {

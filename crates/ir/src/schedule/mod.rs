@@ -86,6 +86,16 @@ pub struct Group {
     pub ops: Vec<Op>,
 }
 
+impl Group {
+    /// The dtype of the last of an operation's operands, which tells what kind of arithmetic it is.
+    pub fn operand_dtype(&self, operands: &[usize]) -> Option<DType> {
+        match &self.ops[*operands.last()?] {
+            Op::Apply(_, _, dtype) => Some(*dtype),
+            op => op.access().map(|access| access.dtype),
+        }
+    }
+}
+
 /// One primitive on its own. A `Scatter` finds its base in its result, and not among its operands.
 #[derive(Clone, Debug)]
 #[allow(missing_docs)]

@@ -38,6 +38,23 @@ impl Fuser<'_> {
         self.graph.outputs.iter().filter_map(in_place).collect()
     }
 
+    /// Whether a value is a variable's new one, computed element by element.
+    fn is_update(&self, value: Value) -> bool {
+        let (root, outputs) = (self.root(value), &self.graph.outputs);
+        matches!(self.graph[root].prim, Prim::Unary(_) | Prim::Binary(_) | Prim::Select)
+            && outputs.iter().any(|output| output.overwrites.is_some() && self.root(output.value) == root)
+    }
+
+    /// The views of updates that only an output reads. They wait until the update is done, so that it can be in place.
+    pub(super) fn views_of_updates(&self) -> BTreeSet<Value> {
+        let outputs = self.graph.outputs.iter().filter(|output| output.overwrites.is_none());
+        let is_late = |&view: &Value| {
+            let node = &self.graph[view];
+            node.prim.is_view() && self.uses[view.index()] == 1 && self.is_update(node.operands[0])
+        };
+        outputs.map(|output| self.root(output.value)).filter(is_late).collect()
+    }
+
     fn overwriter(&self, buffer: usize) -> Option<&Output> {
         self.graph.outputs.iter().find(|output| output.overwrites == Some(buffer))
     }
@@ -65,18 +82,19 @@ impl Fuser<'_> {
         Access { buffer: self.snapshots[&access.buffer], ..access }
     }
 
-    pub(super) fn write_outputs(&mut self, in_place: &BTreeSet<Value>) {
+    pub(super) fn write_outputs(&mut self, in_place: &BTreeSet<Value>, late: &BTreeSet<Value>) {
         let graph = self.graph;
-        let pieces = || graph.outputs.iter().enumerate().filter(|(_, output)| graph[output.value].ty.count() > 0);
+        let (after, before): (Vec<_>, Vec<_>) = (graph.outputs.iter().enumerate())
+            .filter(|(_, output)| output.overwrites.is_none() && graph[output.value].ty.count() > 0)
+            .partition(|(_, output)| late.contains(&self.root(output.value)));
         // Buffers whose producers write straight to an output instead.
         let mut redirected: FxHashMap<usize, Access> = FxHashMap::default();
-        for (index, output) in pieces().filter(|(_, output)| output.overwrites.is_none()) {
-            let (from, whole) = (self.stored(output.value), self.buffer(Memory::Output(index), &output.ty, None));
-            self.deliver(from, self.piece(output, whole.buffer), true, &mut redirected);
-        }
+        self.deliver_results(&before, &mut redirected);
         if graph.outputs.iter().any(|output| output.overwrites.is_some()) {
             self.overwrite(in_place, &mut redirected);
         }
+        late.iter().for_each(|&view| self.visit(view, &graph[view]));
+        self.deliver_results(&after, &mut redirected);
         for (_, step) in &mut self.steps {
             step.for_each_access(|access| {
                 if let Some(target) = redirected.get(&access.buffer) {
@@ -84,6 +102,13 @@ impl Fuser<'_> {
                         (target.buffer, access.layout.offset + target.layout.offset);
                 }
             });
+        }
+    }
+
+    fn deliver_results(&mut self, outputs: &[(usize, &Output)], redirected: &mut FxHashMap<usize, Access>) {
+        for &(index, output) in outputs {
+            let (from, whole) = (self.stored(output.value), self.buffer(Memory::Output(index), &output.ty, None));
+            self.deliver(from, self.piece(output, whole.buffer), true, redirected);
         }
     }
 
