@@ -65,6 +65,10 @@ pub struct OpSignature {
 }
 
 impl ArgDef {
+    pub(crate) fn new(name: impl Into<String>, ty: ArgType) -> Self {
+        Self { name: name.into(), ty, length: None, is_ref: false }
+    }
+
     /// The dtype of each tensor of this argument.
     pub fn dtypes(&self, attrs: &Attrs) -> Result<Vec<DType>> {
         let dtype = match &self.ty {
@@ -234,6 +238,14 @@ impl OpSignature {
         let [input_arg, output_arg] = [&self.inputs, &self.outputs].map(|args| args.iter().map(arg).collect());
         let attr = self.attrs.iter().map(attr).collect();
         proto::OpDef { name: self.name.clone(), input_arg, output_arg, attr, ..proto::OpDef::default() }
+    }
+
+    pub(crate) fn add_defaults(&self, attrs: &mut Attrs) {
+        for declared in &self.attrs {
+            if let (None, Some(default)) = (attrs.find(&declared.name), &declared.default) {
+                attrs.set(&declared.name, default.clone());
+            }
+        }
     }
 
     /// Adds defaults, and checks that every declared attribute is there and of its kind.

@@ -1,6 +1,7 @@
 //! Following the edges between stored nodes.
 
-use ringstep_format::proto::NodeDef;
+use ringstep_format::proto::attr_value::Value;
+use ringstep_format::proto::{AttrValue, NameAttrList, NodeDef};
 use rustc_hash::FxHashSet;
 
 /// The node or argument behind an input, in a graph's notation or a function's.
@@ -11,6 +12,20 @@ pub(crate) fn producer(input: &str) -> &str {
 
 pub(crate) fn data_inputs(node: &NodeDef) -> impl Iterator<Item = &str> {
     node.input.iter().map(String::as_str).filter(|input| !input.starts_with('^'))
+}
+
+/// The functions that an attribute names itself, without those in their own attributes.
+pub(crate) fn named_functions(attr: &AttrValue) -> &[NameAttrList] {
+    match &attr.value {
+        Some(Value::Func(function)) => std::slice::from_ref(function),
+        Some(Value::List(list)) => &list.func,
+        _ => &[],
+    }
+}
+
+/// The names of what a node may call: the functions in its attributes, and its op, which may be one too.
+pub(crate) fn callees(node: &NodeDef) -> impl Iterator<Item = &String> {
+    node.attr.values().flat_map(named_functions).map(|function| &function.name).chain([&node.op])
 }
 
 /// All that `roots` lead to, each after those that it needs, as far as cycles allow.

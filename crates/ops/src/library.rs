@@ -1,16 +1,17 @@
 //! Function libraries, and the cache of their instances.
 
 use std::collections::BTreeSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
-use ringstep_format::proto::attr_value::Value;
-use ringstep_format::proto::{FunctionDef, GraphDef, NodeDef};
+use ringstep_format::proto::{FunctionDef, GraphDef, Message, NodeDef};
 use ringstep_format::{CustomGradient, ModelFile};
 use ringstep_tensor::{Context, DType, Result, Tensor, bail, ensure, error};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::control::captures;
+use crate::edges::callees;
 use crate::link::Body;
 use crate::replicate::{outline_function, outline_graph};
 use crate::{
@@ -48,6 +49,15 @@ impl Library {
     /// Adds a function. Adding the same one again changes nothing.
     pub fn add(&self, function: FunctionDef) -> Result<()> {
         self.hold(function.into())
+    }
+
+    /// Adds a function that was made here, and returns its name. That follows from its content, so making the same one
+    /// again, in this task or another, adds nothing.
+    pub(crate) fn add_generated(&self, prefix: &str, mut function: FunctionDef) -> Result<String> {
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(function.encode_to_vec());
+        let name = format!("{prefix}_{hash:016x}");
+        function.signature.get_or_insert_default().name.clone_from(&name);
+        self.add(function).map(|()| name)
     }
 
     fn hold(&self, function: HeldFunction) -> Result<()> {
@@ -204,12 +214,7 @@ impl Library {
         let (mut ops, mut seen) = (BTreeSet::new(), FxHashSet::default());
         let mut visit = |node: &NodeDef, pending: &mut Vec<HeldFunction>| {
             ops.extend((!ops.contains(&node.op)).then(|| node.op.clone()));
-            let named = node.attr.values().flat_map(|attr| match &attr.value {
-                Some(Value::Func(function)) => std::slice::from_ref(function),
-                Some(Value::List(list)) => &list.func,
-                _ => &[],
-            });
-            for name in named.map(|function| &function.name).chain([&node.op]) {
+            for name in callees(node) {
                 pending.extend(self.find(name).filter(|_| seen.insert(name.clone())));
             }
         };

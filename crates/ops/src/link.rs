@@ -195,12 +195,12 @@ impl<'a> Body<'a> {
             // A control input that was not linked is fed or is an argument, and so is there from the start.
             let done = |input: &String| linked[*self.index.get(input.trim_start_matches('^'))?].done;
             let after: Vec<_> = node.input[data..].iter().filter_map(done).collect();
-            let function = self.function.and_then(|function| function.signature.as_ref());
-            let drawing = function.filter(|_| OpDef::find(&node.op).is_some_and(OpDef::has_stream)).map(|function| {
-                let mut node = node.clone();
-                node.attr.insert(crate::streams::FUNCTION_OF_STREAM.into(), Attr::from(&*function.name).to_proto());
-                node
-            });
+            let drawing =
+                self.function.filter(|_| OpDef::find(&node.op).is_some_and(OpDef::has_stream)).map(|function| {
+                    let mut node = node.clone();
+                    node.attr.insert(crate::streams::FUNCTION_OF_STREAM.into(), Attr::from(function.name()).to_proto());
+                    node
+                });
             linked[position] = linker.link(drawing.as_ref().unwrap_or(node), &inputs, &after)?;
         }
         resolve_all(&mut { results }, &linked)

@@ -24,6 +24,11 @@ pub struct TensorList {
     items: rpds::VectorSync<Option<Tensor>>,
 }
 
+pub(crate) fn checked_length(length: i64) -> Result<usize> {
+    ensure!((0..=MAX_LENGTH as i64).contains(&length), "a list's length must be from 0 to {MAX_LENGTH}, not {length}");
+    Ok(length as usize)
+}
+
 /// Reads a shape input: a vector in which -1 is an unknown size, or the scalar -1 for an unknown rank.
 pub fn partial_shape(shape: &Tensor) -> Result<PartialShape> {
     let sizes = shape.to_vec::<i64>()?;
@@ -73,12 +78,9 @@ impl TensorList {
 
     /// Drops elements from the end, or adds unset ones.
     pub fn resize(&mut self, length: i64) -> Result<()> {
-        ensure!(
-            (0..=MAX_LENGTH as i64).contains(&length),
-            "a list's length must be from 0 to {MAX_LENGTH}, not {length}"
-        );
-        (length as usize..self.length()).for_each(|_| _ = self.items.drop_last_mut());
-        (self.length()..length as usize).for_each(|_| self.items.push_back_mut(None));
+        let length = checked_length(length)?;
+        (length..self.length()).for_each(|_| _ = self.items.drop_last_mut());
+        (self.length()..length).for_each(|_| self.items.push_back_mut(None));
         Ok(())
     }
 

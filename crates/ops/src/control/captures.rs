@@ -9,7 +9,7 @@ use ringstep_format::{CustomGradient, ModelFile};
 use ringstep_tensor::Tensor;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::edges::{data_inputs, producer};
+use crate::edges::{callees, data_inputs, producer};
 use crate::typed::light_attrs;
 use crate::{Attrs, Endpoint, OpDef, OpSignature};
 
@@ -94,14 +94,7 @@ fn reach(
     if *own == tensor.concrete_function {
         return local_name(functions, site, &tensor.name[..].into());
     }
-    let is_own = |value: &Option<Value>| match value {
-        Some(Value::Func(function)) => function.name == *own,
-        Some(Value::List(list)) => list.func.iter().any(|function| function.name == *own),
-        _ => false,
-    };
-    let calls = nodes(functions, |node| {
-        (node.op == *own || node.attr.values().any(|attr| is_own(&attr.value))).then(|| node.op.clone())
-    });
+    let calls = nodes(functions, |node| callees(node).any(|name| name == own).then(|| node.op.clone()));
     let outer: Vec<_> =
         calls.iter().map(|(call, _)| reach(functions, call, tensor, dtype, visits)).collect::<Option<_>>()?;
 
@@ -152,11 +145,7 @@ fn local_name(functions: &Functions, (function, at): &Site, tensor: &Endpoint) -
         None => &OpSignature::from_proto(functions.get(&source.op)?.signature.as_ref()?).ok()?,
     };
     let (mut attrs, mut port) = (light_attrs(source, &Attrs::default()).ok()?, tensor.port);
-    for declared in &signature.attrs {
-        if let (None, Some(default)) = (attrs.find(&declared.name), &declared.default) {
-            attrs.set(&declared.name, default.clone());
-        }
-    }
+    signature.add_defaults(&mut attrs);
     for output in &signature.outputs {
         match port.checked_sub(output.dtypes(&attrs).ok()?.len()) {
             Some(rest) => port = rest,

@@ -4,9 +4,8 @@
 //! frame is rewritten in its turn when those are linked. Tensor arrays and stacks are resources of the runtime.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
 
-use ringstep_format::proto::{FunctionDef, Message, NodeDef};
+use ringstep_format::proto::{FunctionDef, NodeDef};
 use ringstep_tensor::{Context, DType, Result, bail, error};
 use rustc_hash::FxHashMap;
 
@@ -178,33 +177,22 @@ impl<'a> Nodes<'a> {
             [("cond", vec![self.output(&condition.name, 0)], &[DType::Bool][..]), ("body", next, &dtypes)]
         {
             let args = |dtypes: &[DType], name: &dyn Fn(usize) -> String| {
-                let arg = |(index, &dtype)| ArgDef {
-                    name: name(index),
-                    ty: ArgType::Fixed(dtype),
-                    length: None,
-                    is_ref: false,
-                };
+                let arg = |(index, &dtype)| ArgDef::new(name(index), ArgType::Fixed(dtype));
                 dtypes.iter().enumerate().map(arg).collect::<Vec<_>>()
             };
-            let mut signature = OpSignature {
+            let signature = OpSignature {
                 inputs: args(&dtypes, &argument),
                 outputs: args(result_dtypes, &|index| format!("result_{index}")),
                 ..OpSignature::default()
             };
-            let mut function = FunctionDef {
+            let function = FunctionDef {
                 ret: signature.outputs.iter().map(|arg| arg.name.clone()).zip(results).collect(),
                 attr: [(INPUTS_BY_PORT.to_owned(), Attr::Bool(self.by_port).to_proto())].into(),
                 signature: Some(signature.to_proto()),
                 node_def: node_def.clone(),
                 ..FunctionDef::default()
             };
-            // Named by its content, so that linking the same loop again adds nothing.
-            let mut hasher = DefaultHasher::new();
-            function.encode_to_vec().hash(&mut hasher);
-            signature.name = format!("__loop_{role}_{:x}", hasher.finish());
-            function.signature = Some(signature.to_proto());
-            library.add(function)?;
-            attrs.set(role, FunctionRef::named(signature.name));
+            attrs.set(role, FunctionRef::named(library.add_generated(&format!("__loop_{role}"), function)?));
         }
 
         let name = format!("{}/__loop", condition.name);

@@ -2,15 +2,14 @@
 //!
 //! A list that comes from outside the region, or whose elements differ in shape, is left to the runtime.
 
-use ringstep_ir::{BinaryOp, Expr, Indexing, Span, Type};
+use ringstep_ir::{BinaryOp, Expr, Span, Type};
 use ringstep_tensor::{DType, PartialShape, Result, ensure};
 
-use crate::list::{MAX_LENGTH, merged, partial_shape};
+use crate::families::gather::ROWS;
+use crate::list::{checked_length, merged, partial_shape};
 use crate::registry::Registry;
 use crate::trace::Operand;
 use crate::{Kernel, Lowering};
-
-const ROWS: Indexing = Indexing { axis: 0, batch: 0 };
 
 /// A list while it is traced.
 #[derive(Clone, Copy, PartialEq)]
@@ -121,7 +120,7 @@ pub(super) fn declare(ops: &mut Registry) {
             }
             list = list.with_buffer(cx.buffer_for(list, item.expand_dims(0)?)?);
             if more > 0 {
-                list = List { length: list.length + more as f64, ..list.with_room(more)? };
+                list = List { length: cx.length((list.known_length()? + more) as i64)?, ..list.with_room(more)? };
             }
             cx.write_rows(list, index, item)
         },
@@ -285,11 +284,7 @@ impl<'b> Lowering<'_, 'b> {
     }
 
     fn length(&self, length: i64) -> Result<Expr<'b>> {
-        ensure!(
-            (0..=MAX_LENGTH as i64).contains(&length),
-            "a list's length must be from 0 to {MAX_LENGTH}, not {length}"
-        );
-        Ok(self.builder().constant(length as i32))
+        Ok(self.builder().constant(checked_length(length)? as i32))
     }
 
     /// A list of unset elements, whose shape the input `shape` declares.

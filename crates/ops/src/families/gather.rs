@@ -8,7 +8,7 @@ use super::math::divisor;
 use crate::Lowering;
 use crate::registry::Registry;
 
-pub(super) const ROWS: Indexing = Indexing { axis: 0, batch: 0 };
+pub(crate) const ROWS: Indexing = Indexing { axis: 0, batch: 0 };
 
 pub(super) fn declare(ops: &mut Registry) {
     use BinaryOp::{Add, Div, Max, Min, Mul, Sub};

@@ -12,7 +12,7 @@ mod diagonals;
 mod einsum;
 mod fake_quantization;
 pub(crate) mod files;
-mod gather;
+pub(crate) mod gather;
 mod graph;
 mod histograms;
 mod images;

@@ -5,10 +5,9 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
 
 use ringstep_format::proto::attr_value::Value;
-use ringstep_format::proto::{FunctionDef, GraphDef, Message, NodeDef};
+use ringstep_format::proto::{FunctionDef, GraphDef, NodeDef};
 use ringstep_tensor::{Context, DType, Result, bail, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -219,14 +218,9 @@ impl<'a> Outliner<'a> {
         }
         body.push(plain_node(&results, "IdentityN", values));
 
-        let list = |name: &str, attr: &str| ArgDef {
-            name: name.into(),
-            ty: ArgType::List(attr.into()),
-            length: None,
-            is_ref: false,
-        };
+        let list = |name: &str, attr: &str| ArgDef::new(name, ArgType::List(attr.into()));
         let types = |name: &str| AttrDef { name: name.into(), kind: AttrKind::Type, is_list: true, default: None };
-        let mut signature = OpSignature {
+        let signature = OpSignature {
             name: String::new(),
             inputs: vec![list(&arguments, "_arguments")],
             outputs: vec![list("returned", "_results")],
@@ -235,22 +229,16 @@ impl<'a> Outliner<'a> {
         let control_ret: BTreeMap<_, _> =
             self.nodes_at(awaited).map(|node| (node.name.clone(), node.name.clone())).collect();
         let ret = [("returned".into(), format!("{results}:output"))].into();
-        let mut function = FunctionDef {
+        let function = FunctionDef {
             signature: Some(signature.to_proto()),
             node_def: body,
             ret,
             control_ret,
             ..Default::default()
         };
-        // Named by its content, the same cluster is compiled once however often it is linked.
-        let mut hasher = DefaultHasher::new();
-        function.encode_to_vec().hash(&mut hasher);
-        signature.name = format!("replica_{:016x}", hasher.finish());
-        function.signature = Some(signature.to_proto());
-        self.library.add(function)?;
+        let name = self.library.add_generated("replica", function)?;
 
-        let callee =
-            FunctionRef { name: signature.name, attrs: self.bindings.clone().with("_results", dtypes.clone()) };
+        let callee = FunctionRef { name, attrs: self.bindings.clone().with("_results", dtypes.clone()) };
         let ordinals: Vec<_> = ordinals.into_iter().map(|ordinal| Attr::Int(ordinal as i64)).collect();
         let attrs = Attrs::default().with("f", callee).with("ordinals", ordinals).with("Tout", dtypes.repeat(replicas));
         let inputs = (0..replicas).flat_map(|replica| border.arguments.iter().map(move |each| each[replica].clone()));

@@ -1,10 +1,10 @@
 //! All that another task needs in order to run some functions.
 
 use ringstep_format::CustomGradient;
-use ringstep_format::proto::attr_value::Value;
 use ringstep_format::proto::{AttrValue, GradientDef};
 use rustc_hash::FxHashSet;
 
+use crate::edges::named_functions;
 use crate::{Attr, Attrs, FunctionRef, Library};
 
 /// Some functions, those that they may call, and the gradients of all of them.
@@ -47,12 +47,7 @@ impl Bundle {
 }
 
 fn stored_functions(attr: &AttrValue, names: &mut Vec<String>) {
-    let functions = match &attr.value {
-        Some(Value::Func(function)) => std::slice::from_ref(function),
-        Some(Value::List(list)) => &list.func,
-        _ => &[],
-    };
-    for function in functions {
+    for function in named_functions(attr) {
         names.push(function.name.clone());
         function.attr.values().for_each(|attr| stored_functions(attr, names));
     }

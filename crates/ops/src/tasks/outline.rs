@@ -1,8 +1,6 @@
 //! Some instructions of a program, as a function.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-
-use ringstep_format::proto::{FunctionDef, Message, NodeDef};
+use ringstep_format::proto::{FunctionDef, NodeDef};
 use ringstep_tensor::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -58,7 +56,7 @@ impl<'a> Part<'a> {
     pub fn add_to(&self, library: &Library) -> Result<String> {
         let declare = |role: &str, slots: &[Slot]| {
             let dtypes = self.program.dtypes_of(slots).into_iter().map(ArgType::Fixed).enumerate();
-            let argument = |(index, ty)| ArgDef { name: format!("_{role}{index}"), ty, length: None, is_ref: false };
+            let argument = |(index, ty)| ArgDef::new(format!("_{role}{index}"), ty);
             Vec::from_iter(dtypes.map(argument))
         };
         let (inputs, outputs) = (declare("in", &self.arguments), declare("out", &self.results));
@@ -85,11 +83,7 @@ impl<'a> Part<'a> {
         function.ret = outputs.iter().map(|output| output.name.clone()).zip(results).collect();
         function.attr.insert(INPUTS_BY_PORT.into(), Attr::Bool(true).to_proto());
         function.signature = Some(OpSignature { inputs, outputs, ..OpSignature::default() }.to_proto());
-        // Named by its content, so that every task can add what any other has made.
-        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(function.encode_to_vec());
-        let name = format!("__part_{hash:x}");
-        function.signature.iter_mut().for_each(|signature| signature.name = name.clone());
-        library.add(function).map(|()| name)
+        library.add_generated("__part", function)
     }
 
     /// An instruction as a node, under the name that messages know it by.

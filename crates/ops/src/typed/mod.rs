@@ -160,12 +160,11 @@ impl TypedGraph {
         }
         let stored = &mut self.graph.node[position].attr;
         for declared in &signature.attrs {
-            match (attrs.find(&declared.name), &declared.default) {
-                (Some(value), _) => _ = stored.entry(declared.name.clone()).or_insert_with(|| value.to_proto()),
-                (None, Some(default)) => attrs.set(&declared.name, default.clone()),
-                (None, None) => {}
+            if let Some(value) = attrs.find(&declared.name) {
+                stored.entry(declared.name.clone()).or_insert_with(|| value.to_proto());
             }
         }
+        signature.add_defaults(&mut attrs);
         signature.output_dtypes(&attrs).ok()
     }
 }

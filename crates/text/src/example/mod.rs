@@ -104,8 +104,7 @@ impl<'a> Reader<'a> {
                 let fits =
                     if is_fixed { default.count() == 0 || *default.shape() == row } else { default.count() == 1 };
                 ensure!(fits, "a default of shape {} does not fit the shape {shape}", default.shape());
-                let bytes =
-                    default.strings().map_or(default.bytes().len(), |all| all.iter().map(|text| text.len()).sum());
+                let bytes = default.strings().map_or(default.byte_len(), |all| all.iter().map(|text| text.len()).sum());
                 check_size(0, records.saturating_mul(bytes))?;
                 Some((row.count(), is_fixed))
             }
