@@ -84,6 +84,8 @@ impl Shelf {
             return Ok(());
         }
         file.write_all(self.bytes(0..len))?;
+        // A failure to write that came later would go unseen.
+        file.sync_data()?;
         // SAFETY: this replaces whole pages of our own mapping, in one step, with the same bytes, which nothing writes.
         let mapped =
             unsafe { mm::mmap(self.at(0).cast(), len, ProtFlags::READ, MapFlags::PRIVATE | MapFlags::FIXED, file, 0) };

@@ -317,7 +317,7 @@ impl Drop for Borrowed<'_> {
                 variable.give_back(value);
             }
         }
-        let is_let_go = |tensor: &mut Tensor| tensor.is_on_device() || tensor.bytes().len() > RECYCLED_BYTES;
+        let is_let_go = |tensor: &mut Tensor| tensor.is_on_device() || tensor.byte_len() > RECYCLED_BYTES;
         outputs.iter_mut().for_each(|output| drop(output.take_if(is_let_go)));
     }
 }
