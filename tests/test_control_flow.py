@@ -264,3 +264,14 @@ def test_a_plan_does_not_grow_with_the_sequence_and_its_memory_is_linear(program
     (kernels, memory), (long_kernels, long_memory) = plan(2000), plan(10_000)
     assert long_kernels <= kernels + 2
     assert long_memory < 5.5 * memory
+
+
+def test_a_list_does_not_grow_past_its_limit(program):
+    def grow(x):
+        items = list_ops.tensor_list_reserve([], 1, tf.float32)
+        grown = list_ops.tensor_list_set_item(items, 1 << 24, x[0], resize_if_index_out_of_bounds=True)
+        return {"length": list_ops.tensor_list_length(grown)}
+
+    signature = tf.function(grow).get_concrete_function(tf.TensorSpec([1], name="x"))
+    tf.saved_model.save(tf.Module(), str(program.folder / "model"), signature)
+    program.refuses("run", "model", input=program.npz("x.npz", x=np.ones(1, "f")), naming=["length.*16777216"])
