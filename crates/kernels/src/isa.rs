@@ -130,7 +130,7 @@ impl Isa {
     }
 
     /// Floats in a vector.
-    pub(crate) fn lanes(self) -> usize {
+    pub fn lanes(self) -> usize {
         with_machine!(self.0, |machine| machine.lanes())
     }
 

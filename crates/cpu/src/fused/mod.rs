@@ -67,7 +67,8 @@ impl Engine {
         #[cfg(target_arch = "x86_64")]
         if isa.has_avx2() {
             let streams = Streams::new(group, locator, product, true);
-            if let Some(function) = native::Function::of(&recipe::Recipe::new(group, &streams.all, streams.width)) {
+            let recipe = recipe::Recipe::new(group, &streams.all, streams.width, isa.lanes());
+            if let Some(function) = native::Function::of(&recipe) {
                 return (Self::Native(function), streams);
             }
         }

@@ -12,6 +12,8 @@ use super::stream::{Kind, Stream, Walk};
 pub(super) struct Recipe {
     /// One for each of the group's operations.
     pub lines: Vec<Line>,
+    /// Floats in a vector: 8 with AVX2, and 16 with AVX-512.
+    pub lanes: usize,
     /// The most positions in a row, as far as it matters: code for longer strides is left out.
     pub reach: usize,
 }
@@ -41,11 +43,11 @@ pub(super) enum Line {
     Fold(Port, BinaryOp, usize),
 }
 
-/// Positions that the widest loop takes at once.
-pub(super) const STRIDE: usize = 32;
+/// Vectors that the widest loop takes at once.
+pub(super) const COPIES: usize = 4;
 
 impl Recipe {
-    pub fn new(group: &Group, streams: &[Stream], width: usize) -> Self {
+    pub fn new(group: &Group, streams: &[Stream], width: usize, lanes: usize) -> Self {
         // An update from a few rows leaves most of a table as it is, and a cache line that stays clean is never written back.
         let is_sparse = group.ops.iter().any(|op| matches!(op, Op::Sparse { .. }));
         let mut ports = streams.iter().enumerate().map(|(cursor, stream)| Port {
@@ -79,7 +81,7 @@ impl Recipe {
                 Line::Store { port, value: *value, after, old }
             }
         };
-        let reach = [STRIDE, STRIDE / 4].into_iter().find(|&stride| width >= stride).unwrap_or(1);
-        Self { lines: group.ops.iter().enumerate().map(line).collect(), reach }
+        let reach = [COPIES * lanes, lanes].into_iter().find(|&stride| width >= stride).unwrap_or(1);
+        Self { lines: group.ops.iter().enumerate().map(line).collect(), lanes, reach }
     }
 }

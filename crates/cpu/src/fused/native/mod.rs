@@ -1,4 +1,4 @@
-//! Machine code for a group, made when it is planned, on x86-64 with AVX2.
+//! Machine code for a group, made when it is planned, on x86-64 with AVX2 or AVX-512.
 //!
 //! The code walks a block of rows. It keeps values in registers, takes four vectors at a time so that their
 //! latencies overlap, and reads, writes and folds operands where they are. Groups that differ only in their sizes and
@@ -7,6 +7,7 @@
 
 mod assemble;
 mod trace;
+mod wide;
 
 use std::sync::{Arc, LazyLock};
 
@@ -50,7 +51,7 @@ impl Function {
     /// Computes `len` positions of one or more rows, and moves the cursors past them.
     ///
     /// # Safety
-    /// The processor has AVX2 and FMA. There is a cursor for each of the recipe's streams, whose `step` is the bytes
+    /// The processor has FMA and the recipe's vectors. There is a cursor for each of the recipe's streams, whose `step` is the bytes
     /// from one row to the next, and which has room for what the stream touches. `frame` has `frame_len` floats.
     #[inline(always)]
     pub unsafe fn run(&self, cursors: *mut Cursor, rows: usize, len: usize, frame: *mut f32) {

@@ -8,16 +8,20 @@ use smallvec::SmallVec;
 
 use crate::fused::code::{Code, with_formulas};
 use crate::fused::lanes::Lanes;
-use crate::fused::recipe::{Line, Port, Recipe, STRIDE};
+use crate::fused::recipe::{COPIES, Line, Port, Recipe};
 use crate::fused::stream::Walk;
 use crate::fused::{fold, math};
 
-/// Lanes of a vector.
-pub(super) const LANES: usize = 8;
-const COPIES: usize = STRIDE / LANES;
+/// Lanes of AVX-512's vectors, which are also the floats in a cache line.
+pub(super) const WIDE: usize = 16;
 
 /// Elements that pass while a line comes from memory.
 const FETCH_AHEAD: usize = 512;
+
+/// Orders of four things in which the pairs, and then the neighbours, have traded places.
+const SWAPS: [u32; 2] = [0b01_00_11_10, 0b10_11_00_01];
+/// The order that swaps the halves of an AVX2 vector.
+const HALVES: u32 = 1;
 
 /// The position of a node in its stretch.
 pub(super) type Value = usize;
@@ -47,6 +51,7 @@ pub(super) enum Node {
 }
 
 pub(super) struct Trace {
+    pub lanes: usize,
     pub constants: Vec<u32>,
     /// Slots that carry values from one stretch to another.
     pub slots: usize,
@@ -56,12 +61,15 @@ pub(super) struct Trace {
     pub row_start: Vec<Node>,
     /// The bodies of a row's loops, each with the positions that it takes at once.
     pub loops: Vec<(usize, Vec<Node>)>,
+    /// With AVX-512, the body for the positions that fill no vector. Its loads and stores are to leave out other lanes.
+    pub remainder: Option<Vec<Node>>,
     pub row_end: Vec<Node>,
 }
 
 /// The unit that notes operations down.
 #[derive(Default)]
 pub(crate) struct Tracer {
+    lanes: usize,
     nodes: RefCell<Vec<Node>>,
     constants: RefCell<Vec<u32>>,
     declined: Cell<bool>,
@@ -70,7 +78,7 @@ pub(crate) struct Tracer {
 type Traced<'t> = Lanes<&'t Tracer>;
 
 pub(super) fn trace(recipe: &Recipe) -> Option<Trace> {
-    let tracer = &Tracer::default();
+    let (lanes, tracer) = (recipe.lanes, &Tracer { lanes: recipe.lanes, ..Tracer::default() });
     let ports = || {
         recipe.lines.iter().filter_map(|line| match *line {
             Line::Load(port) | Line::Store { port, .. } => Some((port, None)),
@@ -85,12 +93,16 @@ pub(super) fn trace(recipe: &Recipe) -> Option<Trace> {
         }
         tracer.nodes.take()
     });
-    let strides = [STRIDE, LANES, 1].into_iter().filter(|&stride| stride <= recipe.reach);
+    let strides = [COPIES * lanes, lanes].into_iter().filter(|&stride| stride <= recipe.reach);
+    let strides = strides.chain((lanes < WIDE).then_some(1));
     let loops = strides.map(|stride| (stride, tracer.body(&recipe.lines, stride))).collect();
+    let remainder = (lanes == WIDE).then(|| tracer.body(&recipe.lines, lanes));
     for (port, op) in ports().filter_map(|(port, op)| Some((port, op.filter(|_| port.walk == Walk::ByRow)?))) {
         let mut total = tracer.kept(port);
-        total = fold::combine(op, total, tracer.halves_swapped(total));
-        for order in [0b01_00_11_10, 0b10_11_00_01] {
+        for &order in if lanes == WIDE { &SWAPS[..] } else { &[HALVES] } {
+            total = fold::combine(op, total, tracer.parts_swapped(total, order));
+        }
+        for order in SWAPS {
             let shuffled = tracer.apply(X86::VEX_Vpermilps_ymm_ymmm256_imm8, &[total.1], &[order]);
             total = fold::combine(op, total, Lanes(tracer, shuffled));
         }
@@ -98,7 +110,17 @@ pub(super) fn trace(recipe: &Recipe) -> Option<Trace> {
     }
     let moving = ports().filter(|(port, _)| port.walk != Walk::Still).map(|(port, _)| port.cursor).collect();
     let (constants, slots, row_end) = (tracer.constants.take(), ports().count(), tracer.nodes.take());
-    (!tracer.declined.get()).then_some(Trace { constants, slots, moving, start, row_start, loops, row_end })
+    (!tracer.declined.get()).then_some(Trace {
+        lanes,
+        constants,
+        slots,
+        moving,
+        start,
+        row_start,
+        loops,
+        remainder,
+        row_end,
+    })
 }
 
 fn formula<'t>(code: Code, operands: &[Traced<'t>]) -> Traced<'t> {
@@ -147,8 +169,9 @@ impl Tracer {
         Lanes(self, self.literal(fold::identity(op).to_bits()))
     }
 
-    fn halves_swapped(&self, x: Traced) -> Traced<'_> {
-        Lanes(self, self.apply(X86::VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, &[x.1, x.1], &[1]))
+    /// With its parts of four lanes in another order.
+    fn parts_swapped(&self, x: Traced, order: u32) -> Traced<'_> {
+        Lanes(self, self.apply(X86::VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, &[x.1, x.1], &[order]))
     }
 
     fn keep(&self, port: Port, value: Traced) {
@@ -168,20 +191,23 @@ impl Tracer {
             (true, 1) => X86::VEX_Vpbroadcastb_ymm_xmmm8,
             (true, _) => X86::VEX_Vpmovzxbd_ymm_xmmm64,
         };
-        let copy = |copy| self.push(Node::Load(code, Place::Stream(port, copy * LANES % stride)));
+        let copy = |copy| self.push(Node::Load(code, Place::Stream(port, copy * self.lanes % stride)));
         let value = Lanes(self, std::array::from_fn(copy));
         if port.is_bytes { !value.int_equal(0) } else { value }
     }
 
     fn store<'t>(&'t self, port: Port, stride: usize, mut value: Traced<'t>, old: Option<Traced<'t>>) {
         // The test below is hard to predict, which keeps the processor from reading ahead by itself.
-        for line in (0..stride).step_by(2 * LANES).filter(|_| old.is_some()) {
+        for line in (0..stride).step_by(WIDE).filter(|_| old.is_some()) {
             self.push(Node::Prefetch(Place::Stream(port, FETCH_AHEAD + line)));
         }
-        let changes = old.map(|old| merged(value.xor(old), stride, Lanes::or).1[0]);
+        let changes = old.map(|old| self.merged(value.xor(old), stride, Lanes::or).1[0]);
         if port.is_bytes {
             value = value.and(1);
-            value.1 = self.apply(X86::VEX_Vpackssdw_ymm_ymm_ymmm256, &[value.1, self.halves_swapped(value).1], &[]);
+        }
+        if port.is_bytes && self.lanes < WIDE {
+            let swapped = self.parts_swapped(value, HALVES);
+            value.1 = self.apply(X86::VEX_Vpackssdw_ymm_ymm_ymmm256, &[value.1, swapped.1], &[]);
             value.1 = self.apply(X86::VEX_Vpacksswb_ymm_ymm_ymmm256, &[value.1, value.1], &[]);
         }
         let code = match (port.is_bytes, stride) {
@@ -190,7 +216,7 @@ impl Tracer {
             (true, 1) => X86::VEX_Vpextrb_r32m8_xmm_imm8,
             (true, _) => X86::VEX_Vmovq_xmmm64_xmm,
         };
-        let pairs = (0..stride.div_ceil(LANES)).map(|copy| (Place::Stream(port, copy * LANES), value.1[copy]));
+        let pairs = (0..stride).step_by(self.lanes).map(|at| Place::Stream(port, at)).zip(value.1);
         self.push(Node::Store(code, pairs.collect(), changes));
     }
 
@@ -230,14 +256,19 @@ impl Tracer {
         if port.walk == Walk::Along || stride == 1 {
             self.store(port, stride, fold::combine(op, self.load(port, stride), value), None);
         } else {
-            let total = merged(value, stride, |x, y| fold::combine(op, x, y));
+            let total = self.merged(value, stride, |x, y| fold::combine(op, x, y));
             self.keep(port, fold::combine(op, total, self.kept(port)));
         }
     }
-}
 
-/// The copies of a value, combined in pairs.
-fn merged<'t>(x: Traced<'t>, stride: usize, combine: impl Fn(Traced<'t>, Traced<'t>) -> Traced<'t>) -> Traced<'t> {
-    let [a, b, c, d] = x.1.map(|copy| Lanes(x.0, [copy; COPIES]));
-    if stride == STRIDE { combine(combine(a, b), combine(c, d)) } else { a }
+    /// The copies of a value, combined in pairs.
+    fn merged<'t>(
+        &self,
+        x: Traced<'t>,
+        stride: usize,
+        combine: impl Fn(Traced<'t>, Traced<'t>) -> Traced<'t>,
+    ) -> Traced<'t> {
+        let [a, b, c, d] = x.1.map(|copy| Lanes(x.0, [copy; COPIES]));
+        if stride > self.lanes { combine(combine(a, b), combine(c, d)) } else { a }
+    }
 }
