@@ -7,6 +7,7 @@
 //! instruction set; nearly all arithmetic happens in one of them, the register-tiled product. *Plans* are ordinary
 //! code that cuts a problem into cache-sized calls of routines.
 
+mod cache;
 mod channelwise;
 mod conv;
 mod isa;

@@ -107,7 +107,7 @@ impl Streamed {
             // SAFETY: as above; a stencil hands out fewer pixels at once than a product may have rows.
             unsafe { Skipping { columns, ..skipping }.run(job.scratch) };
         }
-        panels.start + columns / tile.columns..panels.end
+        panels.start + columns.div_ceil(tile.columns)..panels.end
     }
 
     /// Computes the panels `own`, a few at a time.

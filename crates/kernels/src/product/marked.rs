@@ -140,10 +140,13 @@ impl<const VECTORS: usize> Routine for Across<'_, VECTORS> {
                 let mut sums = [[zero; VECTORS]];
                 while mask != 0 {
                     let step = mask.trailing_zeros() as usize;
-                    // By way of a general register, as the sums take all the loads that vectors can have.
-                    let bits =
-                        opaque(std::ptr::without_provenance::<u8>(*factors.add(step).cast::<u32>() as usize)).addr();
-                    add_step!(sums[0], machine.splat(f32::from_bits(bits as u32)), step);
+                    let mut bits = *factors.add(step).cast::<u32>();
+                    // By way of a general register, as the sums take all the loads that vectors can have. With the
+                    // widest vectors that costs more than one more load.
+                    if M::LANES < MAX_LANES {
+                        bits = opaque(std::ptr::without_provenance::<u8>(bits as usize)).addr() as u32;
+                    }
+                    add_step!(sums[0], machine.splat(f32::from_bits(bits)), step);
                     mask &= mask - 1;
                 }
                 if accumulate {

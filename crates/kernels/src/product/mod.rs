@@ -61,7 +61,10 @@ impl Tile {
         if rows == 1 {
             return Tile { rows, columns: even_size(needed, LONE_VECTORS) * isa.lanes() };
         }
-        let vectors = if rows <= tallest(MAX_VECTORS, isa.registers()) || isa.registers() > 16 {
+        let vectors = if isa.registers() > 16 && needed > MAX_VECTORS && needed.is_multiple_of(2) {
+            // A last panel of half the width wastes nothing, and zeros can be skipped.
+            MAX_VECTORS
+        } else if rows <= tallest(MAX_VECTORS, isa.registers()) || isa.registers() > 16 {
             needed.div_ceil(needed.div_ceil(MAX_VECTORS))
         } else {
             needed.min(2)

@@ -10,14 +10,15 @@ use std::ops::Range;
 use super::marked::{FETCH_INTERVAL, MAX_DEPTH, Marks, PAIRS, Row, Sums, panel_width};
 use super::{Ahead, Left, Right, Rows, Tile};
 use crate::Isa;
+use crate::cache::l1_floats;
 use crate::pack::Pack;
 use crate::split::{chunks, even_size, share};
 use crate::tail::BoundTail;
 
 /// Pairs of vectors across most groups: as many sums as hide the latency of two FMAs a cycle.
 const USUAL_PAIRS: usize = 4;
-/// The most floats in a group, which leaves room in L1 for the rows that pass.
-const GROUP_FLOATS: usize = 5 << 10;
+/// Room for a packed group: two thirds of the largest L1, and what a last panel that is half full leaves empty.
+const GROUP_FLOATS: usize = 10 << 10;
 /// Columns of a block of the output, which stays in L2.
 const BLOCK_COLUMNS: usize = 256;
 /// Elements that are looked at, and how many of them must be zero. The two methods are level at about a third.
@@ -72,13 +73,16 @@ impl Skipping<'_> {
         (0..SAMPLE).step_by(8).any(|index| is_zero(&index)) && (0..SAMPLE).filter(is_zero).count() >= ENOUGH_ZEROS
     }
 
-    /// How many columns to compute in this way: those that fill whole panels if there are enough zeros, or else none.
+    /// How many columns to compute in this way: none without enough zeros, or else all if they are whole pairs of
+    /// vectors, or else those that fill whole panels.
     ///
     /// # Safety
     /// The left operand has these sizes.
     pub unsafe fn worthwhile_columns(&self) -> usize {
-        let columns = self.columns - self.columns % self.tile.columns;
-        let is_large = columns >= PAIRS.start() * 2 * self.isa.lanes() && self.left.run_len >= MAX_DEPTH / 2;
+        let pair = 2 * self.isa.lanes();
+        let columns =
+            self.columns - if self.columns.is_multiple_of(pair) { 0 } else { self.columns % self.tile.columns };
+        let is_large = columns >= PAIRS.start() * pair && self.left.run_len >= MAX_DEPTH / 2;
         if is_large && self.has_enough_zeros() { columns } else { 0 }
     }
 
@@ -87,14 +91,13 @@ impl Skipping<'_> {
     /// output have these sizes, the caller alone writes that, and `scratch` has `SCRATCH` floats.
     pub unsafe fn run(&self, scratch: *mut f32) {
         let (Left { runs, run_len, .. }, pair) = (self.left, 2 * self.isa.lanes());
-        let (panels, panel_pairs) = (self.columns / self.tile.columns, self.tile.columns / pair);
-        let groups = (panels * panel_pairs / USUAL_PAIRS).max(1);
+        let (panels, groups) = (self.columns.div_ceil(self.tile.columns), (self.columns / pair / USUAL_PAIRS).max(1));
         let columns_of = |group: usize| {
             let Range { start, end } = share(panels, groups, group % groups);
-            start * self.tile.columns..end * self.tile.columns
+            start * self.tile.columns..self.columns.min(end * self.tile.columns)
         };
-        let widest = panels.div_ceil(groups) * self.tile.columns;
-        let cuts = run_len.div_ceil(MAX_DEPTH.min(GROUP_FLOATS / widest));
+        let widest = self.columns.min(panels.div_ceil(groups) * self.tile.columns);
+        let cuts = run_len.div_ceil(MAX_DEPTH.min(l1_floats() / widest));
         let pieces = runs.len() * cuts;
         let piece = |index: usize| {
             let (run, steps) = (index % pieces / cuts, share(run_len, cuts, index % cuts));
@@ -176,7 +179,9 @@ impl Skipping<'_> {
 
     fn ahead(&self, steps: &Range<usize>, columns: &Range<usize>) -> Option<Ahead> {
         let (sizes, strides) = match self.right {
-            Factors::Packed(Right { step, panel, .. }) => ([columns.len() / step, steps.len() * step], [panel, 1]),
+            Factors::Packed(Right { step, panel, .. }) => {
+                ([columns.len().div_ceil(step), steps.len() * step], [panel, 1])
+            }
             Factors::Strided(_, strides) => ([steps.len(), columns.len()], strides),
         };
         Ahead::new(self.corner(steps, columns), sizes, strides, self.rows.div_ceil(FETCH_INTERVAL))

@@ -116,9 +116,20 @@ impl<const ROWS: usize, const VECTORS: usize> Tiles<'_, ROWS, VECTORS> {
         let (out, columns) = (self.product.out.wrapping_add(column), self.product.columns - column);
         let mut spare = std::mem::MaybeUninit::<[[[f32; MAX_LANES]; VECTORS]; ROWS]>::uninit();
         let spare = spare.as_mut_ptr().cast::<f32>();
+        let mut offsets: [usize; VECTORS] = std::array::from_fn(|vector| vector * M::LANES);
         // SAFETY: whole vectors go to the output only if it has those columns, and otherwise to `spare`.
         unsafe {
-            if columns < VECTORS * M::LANES {
+            if VECTORS > 1 && columns < VECTORS * M::LANES {
+                // The last vector moves back to end with the columns. The lanes that it repeats get the same results.
+                offsets[VECTORS - 1] = columns - M::LANES;
+                for row in 0..ROWS {
+                    machine.store(spare.add(2 * row * M::LANES), sums[row][VECTORS.saturating_sub(2)]);
+                    machine.store(spare.add((2 * row + 1) * M::LANES), sums[row][VECTORS - 1]);
+                }
+                for row in 0..ROWS {
+                    sums[row][VECTORS - 1] = machine.load(spare.add(2 * row * M::LANES + columns % M::LANES));
+                }
+            } else if columns < VECTORS * M::LANES {
                 for row in 0..ROWS {
                     for vector in 0..VECTORS {
                         machine.store(spare.add((row * VECTORS + vector) * M::LANES), sums[row][vector]);
@@ -138,16 +149,16 @@ impl<const ROWS: usize, const VECTORS: usize> Tiles<'_, ROWS, VECTORS> {
             if accumulate {
                 for row in 0..ROWS {
                     for vector in 0..VECTORS {
-                        sums[row][vector] += machine.load(out.add(rows[row] + vector * M::LANES));
+                        sums[row][vector] += machine.load(out.add(rows[row] + offsets[vector]));
                     }
                 }
             }
             if let Some(tail) = tail {
-                tail.apply(machine, &mut sums, (out, rows), (column, &std::array::from_fn(|vector| vector * M::LANES)));
+                tail.apply(machine, &mut sums, (out, rows), (column, &offsets));
             }
             for row in 0..ROWS {
                 for vector in 0..VECTORS {
-                    machine.store(out.add(rows[row] + vector * M::LANES), sums[row][vector]);
+                    machine.store(out.add(rows[row] + offsets[vector]), sums[row][vector]);
                 }
             }
         }

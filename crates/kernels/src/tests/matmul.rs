@@ -66,7 +66,7 @@ fn shapes_that_span_several_blocks() {
 #[test]
 fn tall_products_of_every_width_that_can_skip_zeros() {
     let mut random = Random::new(3);
-    for n in (48..=330).step_by(9) {
+    for n in (48..=330).step_by(9).chain((96..=480).step_by(32)) {
         let sizes = [15 + random.size(&[60, 600]), n, 31 + random.up_to(110)];
         check_random_layout(&mut random, Vec::new(), sizes);
     }
