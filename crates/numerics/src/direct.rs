@@ -21,6 +21,9 @@ pub fn multiply(scalar: Scalar, [rows, depth, columns]: [usize; 3], lhs: &[u8], 
 
 /// The lower factor, from the lower triangle. It is NaN if the matrix is not positive definite.
 pub fn cholesky(scalar: Scalar, size: usize, matrix: &[u8], mut result: &mut [u8]) {
+    if small::cholesky(scalar, size, matrix, result).is_some() {
+        return;
+    }
     for_scalar!(scalar, [F32 F64 C128], T => {
         let (mut factor, tuning) = (load::<T>(matrix, size, size), Default::default());
         let mut scratch = MemBuffer::new(cholesky_in_place_scratch::<T>(size, Par::Seq, tuning));

@@ -39,6 +39,22 @@ macro_rules! padded {
     };
 }
 
+pub(crate) fn cholesky(scalar: Scalar, size: usize, matrix: &[u8], result: &mut [u8]) -> Option<()> {
+    padded!(scalar, size, N => {
+        let mut upper = load::<N>(scalar, [size; 2], matrix, |row, column| (row.max(column), row.min(column)))?;
+        for step in 0..size {
+            let (pivot, height) = (upper[step], Some(upper[step][step]).filter(|&height| height > NEGLIGIBLE)?);
+            for row in step + 1..size {
+                let factor = pivot[row] / height;
+                upper[row].iter_mut().zip(pivot).for_each(|(element, above)| *element -= factor * above);
+            }
+            upper[step] = pivot.map(|element| element / height.sqrt());
+        }
+        store(scalar, [size; 2], result, |row, column| if column <= row { upper[column][row] } else { 0.0 });
+        Some(())
+    })
+}
+
 pub(crate) fn lu(scalar: Scalar, size: usize, matrix: &[u8], result: &mut [u8]) -> Option<()> {
     (size <= MAX_SIDE && matches!(scalar, Scalar::F32 | Scalar::F64)).then_some(())?;
     for_scalar!(scalar, [F32 F64], T => {

@@ -71,7 +71,8 @@ pub(super) fn total<T: Copy>(mut total: T, values: &[T], step: impl Fn(T, T) -> 
     const CHAINS: usize = 32;
     let (blocks, rest) = values.as_chunks::<CHAINS>();
     if let Some((&(mut chains), blocks)) = blocks.split_first() {
-        for block in blocks {
+        // Hidden, or the compiler makes vectors across the blocks, and has to gather them.
+        for block in blocks.iter().map(std::hint::black_box) {
             for at in 0..CHAINS {
                 chains[at] = step(chains[at], block[at]);
             }
