@@ -83,6 +83,19 @@ fn one_device_fuses_the_epilogue_and_updates_in_place() {
 }
 
 #[test]
+fn two_branches_that_are_added_each_keep_their_own_epilogue() {
+    let builder = Builder::default();
+    let x = builder.param(floats(&[8, 4]));
+    let [first, second] =
+        [(); 2].map(|()| x.dot(builder.param(floats(&[4, 6]))).unwrap() + builder.param(floats(&[6])));
+    let graph = builder.finish(vec![(first + second).relu().output()]).unwrap();
+    expect![[r#"
+        float32[8, 6] @0 = dot(float32[8, 4] param0, float32[4, 6] param1) then t2 = add(@0, param2[8:0, 6:1]); @0 = t2
+        float32[8, 6] @192 = dot(float32[8, 4] param0, float32[4, 6] param3) then t3 = add(@192, param4[8:0, 6:1]); t4 = add(@0, t3); t5 = relu(t4); output0 = t5
+    "#]].assert_eq(&Path::single().compile(&graph).0.describe());
+}
+
+#[test]
 fn each_replica_reduces_and_applies_its_own_slice_in_one_pass() {
     let (executable, gathers) = Path { batch: 8, replicas: 2, ..Path::single() }.compile(&training_step());
     assert_eq!(gathers, 0);

@@ -24,6 +24,8 @@ pub(super) type Time = (usize, usize);
 struct State {
     /// The size of the expression, while the value is pending.
     pending: usize,
+    /// The tuned step whose result leads to this value alone, one element-wise node at a time.
+    origin: Option<usize>,
     /// The step that has the value at hand for further element-wise work.
     home: Option<usize>,
     /// Where the value is in memory. Behind a reshape the axes may differ from the value's.
@@ -186,6 +188,7 @@ impl<'g> Fuser<'g> {
             }
             &Prim::Concat(axis) => self.join_in_groups(node, axis).unwrap_or_else(|| self.single(value, node)),
             prim if fuses && !matches!(prim, Prim::Reduce(..) | Prim::Scatter(..)) => {
+                self.states[value.index()].origin = self.join_origins(node);
                 let size = 1 + node.operands.iter().map(|&operand| self.state(operand).pending).sum::<usize>();
                 self.states[value.index()].pending = size;
                 if size > MAX_PENDING {
@@ -196,6 +199,20 @@ impl<'g> Fuser<'g> {
             _ => self.single(value, node),
         };
         self.states[value.index()].access = Some(access);
+    }
+
+    /// The last origin of a node's operands. What follows from an earlier one is finished in that one's epilogue, where
+    /// its kernel may do it in registers.
+    fn join_origins(&mut self, node: &Node) -> Option<usize> {
+        let origin =
+            |this: &Self, operand| this.state(operand).origin.filter(|_| this.uses[this.root(operand).index()] == 1);
+        let last = self.latest(node.operands.iter().filter_map(|&operand| origin(self, operand)));
+        for &operand in &node.operands {
+            if self.is_pending(operand) && origin(self, operand).is_some_and(|own| Some(own) != last) {
+                self.stored(operand);
+            }
+        }
+        last
     }
 
     fn single(&mut self, value: Value, node: &Node) -> Access {
@@ -215,7 +232,9 @@ impl<'g> Fuser<'g> {
         let flipped = (tuned && self.flipped.contains(&value)).then(|| single.flip());
         let step = self.push(Step::Single(single.into()), None);
         self.producers[result.buffer] = Some(step);
-        self.states[value.index()].home = (tuned && flipped.is_none()).then_some(step);
+        let state = &mut self.states[value.index()];
+        state.home = (tuned && flipped.is_none()).then_some(step);
+        state.origin = state.home;
         flipped.unwrap_or(result)
     }
 
