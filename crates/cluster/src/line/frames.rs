@@ -169,7 +169,7 @@ impl Receiving {
             ensure!(dtype.is_plain() && shape.count() > 0, "it announced a part of {dtype}{shape}");
             missing = missing.saturating_add(shape.count() * dtype.size());
             parts = parts.and_then(|mut parts: Vec<_>| {
-                parts.push(Tensor::zeros(dtype, shape)?);
+                parts.push(Tensor::unfilled(dtype, shape)?);
                 Ok(parts)
             });
         }
