@@ -11,7 +11,7 @@ use fearless_simd::prelude::*;
 
 use crate::machine::{MAX_LANES, Machine, Routine, cover, opaque, prefetch};
 use crate::plan::{Call, PIECE, Part, Plan, Schedule};
-use crate::split::{chunks, share, useful_threads};
+use crate::split::{chunks, even_size, share, useful_threads};
 use crate::stencil::Target;
 use crate::{ConvPass, ConvSpec, Isa};
 
@@ -21,6 +21,10 @@ const MAX_TAPS: usize = 7;
 const STRETCH: usize = 7;
 /// A stretch of the input's gradient begins and ends with a stride.
 const STRIDED_STRETCH: usize = 8;
+/// With the widest vectors, loads from L2 are the limit. So stretches go down a *band* of so many lines, with as many
+/// vectors of channels as leave each source pixel in L1 for the next line. Prefetches would then only be in the way.
+const BAND: usize = 8;
+const BAND_VECTORS: usize = 8;
 /// Pixels whose share of the filter's gradient is summed apart, which keeps rounding errors from growing with the batch.
 const SUMMED_APART: usize = 2048;
 
@@ -115,7 +119,8 @@ impl Plan for Depthwise {
         let (lines, width, channels) =
             (share(self.lines, self.parts, part.index), self.spec.sizes()[1][2], self.spec.groups);
         if !self.sums_filter() {
-            for lines in chunks(lines, PIECE.div_ceil(width * channels)) {
+            let band = even_size(lines.len(), band(self.isa.lanes()));
+            for lines in chunks(lines, PIECE.div_ceil(width * channels).next_multiple_of(band)) {
                 // SAFETY: the lines belong to this part.
                 unsafe {
                     self.run_lines(call, lines.clone(), part.scratch);
@@ -141,6 +146,10 @@ impl Plan for Depthwise {
             }
         }
     }
+}
+
+const fn band(lanes: usize) -> usize {
+    if lanes == MAX_LANES { BAND } else { 1 }
 }
 
 const FORWARD: u8 = 0;
@@ -222,7 +231,7 @@ impl<const TAPS: usize, const STRIDE: usize, const PASS: u8, const PIXELS: usize
         _ = from;
     }
 
-    /// All channels of the stretch of a `line` that begins at the pixel `first`, and meets those from `first_source` on.
+    /// Some `vectors` of channels of the stretch of a `line` that begins at the pixel `first`, and meets those from `first_source` on.
     /// The bits say which of the latter are `present`, and which of the former are `wanted`.
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "plain counted loops unroll reliably")]
@@ -230,6 +239,7 @@ impl<const TAPS: usize, const STRIDE: usize, const PASS: u8, const PIXELS: usize
         &self,
         machine: M,
         (line, first, first_source): (usize, isize, isize),
+        vectors: Range<usize>,
         meetings: &[(usize, usize)],
         present: u32,
         wanted: u32,
@@ -243,13 +253,16 @@ impl<const TAPS: usize, const STRIDE: usize, const PASS: u8, const PIXELS: usize
         let newest = source.wrapping_add(meetings.last().map_or(0, |meeting| meeting.0) + Self::SOURCES * channels);
         let next =
             if PASS == FILTER_GRAD { second } else { output }.wrapping_add(start.wrapping_add(PIXELS * channels));
-        for (vector, (channel, _)) in cover(channels, M::LANES).enumerate() {
-            for at in (0..PIXELS * M::LANES).step_by(MAX_LANES) {
-                prefetch(next.wrapping_add(PIXELS * channel + at));
-            }
-            for at in (0..PIXELS * STRIDE * M::LANES).step_by(MAX_LANES).filter(|_| PASS != INPUT_GRAD) {
-                let ahead = newest.wrapping_add(PIXELS * STRIDE * channel + at);
-                (0..STRIDE).for_each(|line| prefetch(ahead.wrapping_sub(line * source_width * channels)));
+        for vector in vectors {
+            let channel = (vector * M::LANES).min(channels - M::LANES);
+            if band(M::LANES) == 1 {
+                for at in (0..PIXELS * M::LANES).step_by(MAX_LANES) {
+                    prefetch(next.wrapping_add(PIXELS * channel + at));
+                }
+                for at in (0..PIXELS * STRIDE * M::LANES).step_by(MAX_LANES).filter(|_| PASS != INPUT_GRAD) {
+                    let ahead = newest.wrapping_add(PIXELS * STRIDE * channel + at);
+                    (0..STRIDE).for_each(|line| prefetch(ahead.wrapping_sub(line * source_width * channels)));
+                }
             }
             let (mut pixels, mut at) = ([[zero]; PIXELS], start.wrapping_add(channel));
             // SAFETY: vectors of pixels inside their images, of the filter, and of this part's sums.
@@ -298,23 +311,30 @@ impl<const TAPS: usize, const STRIDE: usize, const PASS: u8, const PIXELS: usize
     unsafe fn run<M: Machine>(&self, machine: M) {
         let ([[.., source_width], [.., width]], padding) = (self.plan.spec.sizes(), self.plan.spec.window.padding[2]);
         let before = if PASS == INPUT_GRAD { padding % STRIDE } else { 0 };
-        for line in self.lines.clone() {
-            let (meetings, count) = self.plan.meetings(line);
-            let meetings = &meetings[..count];
+        let vectors = self.plan.spec.groups.div_ceil(M::LANES);
+        let at_once = if band(M::LANES) == 1 { vectors } else { even_size(vectors, BAND_VECTORS) };
+        let mut met = [([(0, 0); MAX_TAPS], 0); BAND];
+        for lines in chunks(self.lines.clone(), band(M::LANES)) {
+            lines.clone().zip(&mut met).for_each(|(line, met)| *met = self.plan.meetings(line));
             for first in (0..width + before).step_by(PIXELS).map(|first| first as isize - before as isize) {
                 let first_source = match PASS {
                     INPUT_GRAD => (first + padding as isize) / STRIDE as isize - Self::BEHIND as isize,
                     _ => first * STRIDE as isize - padding as isize,
                 };
                 let (present, wanted) = (inside(first_source, source_width), inside(first, width));
-                let (place, whole) = ((line, first, first_source), (1 << PIXELS) - 1);
-                // SAFETY: the caller's promise.
-                unsafe {
-                    // Most stretches lack at most a few source pixels at either end, and are spared the other tests.
-                    if const { PASS == FORWARD && M::LANES >= 8 } && !wanted & whole | !present & Self::INNER == 0 {
-                        self.stretch::<M, true>(machine, place, meetings, present, wanted);
-                    } else {
-                        self.stretch::<M, false>(machine, place, meetings, present, wanted);
+                // Most stretches lack at most a few source pixels at either end, and are spared the other tests.
+                let is_whole = !wanted & ((1 << PIXELS) - 1) | !present & Self::INNER == 0;
+                for vectors in chunks(0..vectors, at_once) {
+                    for (line, (meetings, count)) in lines.clone().zip(&met) {
+                        let (place, meetings) = ((line, first, first_source), &meetings[..*count]);
+                        // SAFETY: the caller's promise.
+                        unsafe {
+                            if const { PASS == FORWARD && M::LANES >= 8 } && is_whole {
+                                self.stretch::<M, true>(machine, place, vectors.clone(), meetings, present, wanted);
+                            } else {
+                                self.stretch::<M, false>(machine, place, vectors.clone(), meetings, present, wanted);
+                            }
+                        }
                     }
                 }
             }
