@@ -7,6 +7,7 @@
 use std::ops::Range;
 
 use super::Shape;
+use crate::machine::MAX_LANES;
 use crate::pack::Pack;
 use crate::plan::{Call, Finisher, Part, Plan, Schedule};
 use crate::product::{Ahead, Factors, Fetching, Left, Product, Right, Rows, Skipping, Tile};
@@ -26,6 +27,8 @@ const MIN_DEPTH: usize = 128;
 const STREAMS: usize = 16;
 /// A right operand that spans this little is as good as packed.
 const COMPACT: usize = 8 << 10;
+/// Operands beyond this come from memory.
+const L3_FLOATS: usize = 8 << 20;
 /// Rows in a group of the packed left operand.
 const GROUP: usize = 8;
 
@@ -73,7 +76,9 @@ impl Blocked {
         let packs_left =
             shape.lhs[0] == 1 && shape.lhs[1] > 2 * GROUP && block_depth * shape.lhs[1] > COMPACT / 2 && panels > 2;
         // Operands that fit L2 are likely to be there, and a few rows have too little arithmetic to hide anything behind.
-        let fetches_ahead = m > 2 * tile.rows && shape.products().div_ceil(grid[0]) * (m + n) * k > 2 * L2_FLOATS;
+        // Processors with the widest vectors fetch from L3 quicker by themselves.
+        let near = if isa.lanes() == MAX_LANES { L3_FLOATS } else { 2 * L2_FLOATS };
+        let fetches_ahead = m > 2 * tile.rows && shape.products().div_ceil(grid[0]) * (m + n) * k > near;
         let may_skip = shape.lhs.contains(&1) && Skipping::suits(isa, tile, [m, n, k], shape.rhs_is_steady);
         Blocked { shape, isa, tile, grid, block_columns, block_depth, packs_left, packs_right, fetches_ahead, may_skip }
     }
