@@ -8,7 +8,7 @@ use rand_chacha::ChaCha8Rng;
 use ringstep_cpu::{Executable, Isa, Settings, Threads, Workspace};
 use ringstep_ir::{
     BinaryOp, Builder, Conv, ConvPass, Expr, Graph, Loop, Node, Pool, PoolPass, Prim, Type, Window, gradients, hoist,
-    slice_batches,
+    skip_unread_pixels, slice_batches,
 };
 use ringstep_tensor::{DType, Tensor};
 
@@ -175,6 +175,42 @@ fn zero_padding_becomes_part_of_windows_and_their_gradients() {
     assert!(!folded.nodes.iter().any(|node| matches!(node.prim, Prim::Pad(..) | Prim::Slice(_))));
     let params = random(&folded.params, 4);
     assert_close(&Path::single().run(&folded, &params).unwrap(), &apart.evaluate(&params).unwrap());
+}
+
+#[test]
+fn pixels_that_nothing_reads_are_not_computed() {
+    let (mut choices, mut thinned) = (ChaCha8Rng::seed_from_u64(6), 0);
+    for seed in 0..300 {
+        let builder = Builder::default();
+        let mut values = vec![param(&builder, &[2, choices.random_range(1..14), choices.random_range(1..14), 3])];
+        for _ in 0..6 {
+            let (x, other) = (values[values.len() - 1], values[choices.random_range(0..values.len())]);
+            values.push(match choices.random_range(0..7) {
+                0 => convolved(x, 3, 1, window(1, choices.random_range(1..=2), 0)),
+                1 => convolved(x, 3, 3, window(3, choices.random_range(1..=2), 1)),
+                2 => convolved(x, 3, 1, window(1, 1, 1)),
+                3 => x * param(&builder, &[x.shape()[2], 1]),
+                4 | 5 if other.shape() == x.shape() => x + other,
+                _ => normalized(x).relu(),
+            });
+        }
+        let read = |back: usize| convolved(values[6 - back], 2, 1, window(1, choices.random_range(1..=4), 0)).output();
+        let graph = builder.finish([0, seed as usize % 3].map(read).into()).unwrap();
+        let Some(thin) = skip_unread_pixels(&graph).unwrap() else { continue };
+        thin.verify().unwrap();
+        let params = random(&graph.params, seed);
+        let path = Path { batch: 2, replicas: 1 + seed as usize % 2, ..Path::single() };
+        assert_close(&path.run(&thin, &params).unwrap(), &graph.evaluate(&params).unwrap());
+        thinned += 1;
+    }
+    assert!(thinned > 100, "{thinned}");
+
+    let builder = Builder::default();
+    let x = param(&builder, &[1, 8, 8, 3]);
+    let block = normalized(convolved(convolved(x, 5, 1, window(3, 1, 1)).relu(), 3, 1, window(1, 1, 0))) + x;
+    let graph = builder.finish(vec![convolved(block.relu(), 2, 1, window(1, 2, 0)).output()]).unwrap();
+    let thin = skip_unread_pixels(&graph).unwrap().unwrap();
+    assert_eq!(thin.nodes.iter().filter(|node| node.ty.shape.contains(&8)).count(), 1, "{thin}");
 }
 
 #[test]

@@ -94,6 +94,18 @@ impl Graph {
         self.nodes.iter().enumerate().map(|(index, node)| (Value(index as u32), node))
     }
 
+    /// The nodes that must run even if nothing uses them.
+    pub(crate) fn effects(&self) -> Vec<Value> {
+        self.iter().filter(|(_, node)| node.prim.is_effect()).map(|(value, _)| value).collect()
+    }
+
+    /// Adds a node as it is, without a builder's simplifications.
+    pub(crate) fn push(&mut self, prim: Prim, operands: &[Value]) -> Result<Value> {
+        let ty = prim.infer(&Vec::from_iter(operands.iter().map(|&operand| &self[operand].ty)))?;
+        self.nodes.push(Node { prim, operands: operands.into(), ty, origin: None });
+        Ok(Value(self.nodes.len() as u32 - 1))
+    }
+
     /// Checks the invariants that every pass must keep: order, types, and outputs that fit their targets.
     pub fn verify(&self) -> Result<()> {
         for (value, node) in self.iter() {

@@ -21,6 +21,7 @@ pub mod schedule;
 mod simplify;
 mod slices;
 mod steady;
+mod strides;
 mod structure;
 
 pub use builder::Builder;
@@ -37,3 +38,4 @@ pub use prim::{
 pub use routine::Routine;
 pub use slices::slice_batches;
 pub use steady::{Hoisted, hoist};
+pub use strides::skip_unread_pixels;

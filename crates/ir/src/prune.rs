@@ -68,7 +68,7 @@ fn tighten(scan: &Scan, reads: &[&Prim]) -> Result<(Scan, Vec<usize>, Vec<Prim>)
     let finals = || reads.iter().filter_map(|read| if let Prim::Final(carry, _) = read { Some(*carry) } else { None });
     let stacked: Vec<_> =
         reads.iter().filter_map(|read| if let Prim::Stack(value, _) = read { Some(*value) } else { None }).collect();
-    let effects: Vec<_> = body.iter().filter(|(_, node)| node.prim.is_effect()).map(|(value, _)| value).collect();
+    let effects = body.effects();
     let roots = finals().map(|carry| body.outputs[carry].value).chain(stacked.iter().chain(&effects).copied());
     let mut kept = needed_params(scan, roots.collect());
     kept.extend(finals());

@@ -212,10 +212,4 @@ impl Graph {
         });
         Value(self.nodes.len() as u32 - 1)
     }
-
-    fn push(&mut self, prim: Prim, operands: &[Value]) -> Result<Value> {
-        let ty = prim.infer(&Vec::from_iter(operands.iter().map(|&operand| &self[operand].ty)))?;
-        self.nodes.push(Node { prim, operands: operands.into(), ty, origin: None });
-        Ok(Value(self.nodes.len() as u32 - 1))
-    }
 }

@@ -68,6 +68,5 @@ pub fn hoist(graph: &Graph, steady: &[bool]) -> Result<Option<Hoisted>> {
         operands.clear();
         rest.params.push(ty.clone());
     }
-    let effects: Vec<_> = rest.iter().filter(|(_, node)| node.prim.is_effect()).map(|(value, _)| value).collect();
-    Ok(Some(Hoisted { before, sources, rest: prune(&rest, graph.outputs.clone(), &effects)? }))
+    Ok(Some(Hoisted { before, sources, rest: prune(&rest, graph.outputs.clone(), &rest.effects())? }))
 }

@@ -2,7 +2,7 @@
 
 use ringstep_cpu::{Executable, Workspace};
 use ringstep_ir::schedule::Step;
-use ringstep_ir::{Graph, Hoisted, Node, Prim, Shard, hoist, partition, slice_batches};
+use ringstep_ir::{Graph, Hoisted, Node, Prim, Shard, hoist, partition, skip_unread_pixels, slice_batches};
 use ringstep_ops::{Compiled, Instruction, Place, Program, Source, list};
 use ringstep_tensor::{DType, Result, Tensor, error};
 use ringstep_threads::FlushDenormals;
@@ -138,6 +138,8 @@ impl Plan {
             return Ok(Self { executable: None, on_gpu, prologue: None, fallback_gathers, rows_read });
         }
         on_gpu::precompile(region, scope.context.0.gpus.precision)?;
+        let thinned = skip_unread_pixels(graph)?;
+        let graph = thinned.as_ref().unwrap_or(graph);
         let is_steady =
             |source: &Source| matches!(*source, Source::Variable(index) if region.variables[index].1.is_none());
         let mut steady: Vec<_> = region.params.iter().map(is_steady).collect();
