@@ -75,7 +75,10 @@ fn a_slow_worker_is_not_taken_for_dead_and_can_be_cancelled() {
     });
 }
 
-const HOARD_MEBIBYTES: usize = 96;
+/// Half of it is more than a process keeps for reuse.
+const HOARD_MEBIBYTES: usize = 144;
+/// What an idle worker stays below.
+const IDLE_MEBIBYTES: usize = 64;
 
 /// Fills a worker's memory: half with a tensor, and half with a named variable.
 fn hoard(context: &Context) -> TensorHandle {
@@ -107,7 +110,7 @@ fn a_client_that_ends_is_killed_or_freezes_leaves_nothing_behind() {
     drop(held);
     wait_until("a dropped tensor to be freed", || worker.resident_mebibytes() < full - HOARD_MEBIBYTES / 3);
     drop(context);
-    let is_empty = || worker.resident_mebibytes() < HOARD_MEBIBYTES * 2 / 3;
+    let is_empty = || worker.resident_mebibytes() < IDLE_MEBIBYTES;
     wait_until("a dropped context to be freed", is_empty);
 
     for signal in [Signal::KILL, Signal::STOP] {
