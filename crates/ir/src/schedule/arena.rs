@@ -1,6 +1,8 @@
 //! Gives every intermediate a fixed place in one arena, reusing the space of those that are dead.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use super::{Access, Buffer, Memory, Op, Schedule, Step};
 
@@ -11,6 +13,10 @@ const PAGE: usize = 4096;
 const MOST_IN_SLOTS: usize = 32 << 20;
 /// The sizes of the buffers that follow each other in a slot differ by at most this factor.
 const SLOT_RANGE: usize = 8;
+
+/// An arena is packed a second way, whose time grows with the square of its buffers, if it is large and they are few.
+const WORTH_REPACKING: usize = 4 << 20;
+const MOST_REPACKED: usize = 2048;
 
 /// A buffer begins or ends its life.
 enum Event {
@@ -23,7 +29,41 @@ pub(super) fn assign(schedule: &mut Schedule, is_shared: bool) {
     let buffers = &mut schedule.buffers;
     events.retain(|&(Event::Born(id) | Event::Dead(id))| matches!(buffers[id].memory, Memory::Arena(_)));
     let in_slots = is_shared.then(|| in_slots(&events, buffers)).filter(|&bytes| bytes <= MOST_IN_SLOTS);
-    schedule.arena_bytes = in_slots.unwrap_or_else(|| packed(&events, buffers));
+    schedule.arena_bytes = in_slots.unwrap_or_else(|| {
+        let bytes = packed(&events, buffers);
+        largest_first(&events, buffers, bytes).unwrap_or(bytes)
+    });
+}
+
+/// Puts each buffer, from the largest on, as low as those that live beside it allow. That leaves fewer gaps where
+/// lives are long, as in training. Returns the arena's size, unless that is no less than `to_beat` and nothing has moved.
+fn largest_first(events: &[Event], buffers: &mut [Buffer], to_beat: usize) -> Option<usize> {
+    let mut lives = BTreeMap::new();
+    for (time, event) in events.iter().enumerate() {
+        match *event {
+            Event::Born(id) => _ = lives.insert(id, time..usize::MAX),
+            Event::Dead(id) => lives.get_mut(&id)?.end = time,
+        }
+    }
+    if to_beat < WORTH_REPACKING || lives.len() > MOST_REPACKED {
+        return None;
+    }
+    let mut lives = Vec::from_iter(lives);
+    lives.sort_by_key(|(id, life)| (Reverse(buffers[*id].bytes), life.start));
+    // In the order of their offsets.
+    let mut placed: Vec<(Range<usize>, Range<usize>, usize)> = Vec::new();
+    for (id, life) in lives {
+        let (size, mut offset) = (footprint(buffers[id].bytes), 0usize);
+        for (bytes, ..) in placed.iter().filter(|(_, other, _)| other.start < life.end && life.start < other.end) {
+            if bytes.start < offset.saturating_add(size) {
+                offset = offset.max(bytes.end);
+            }
+        }
+        let end = offset.checked_add(size).filter(|&end| end < to_beat)?;
+        placed.insert(placed.partition_point(|(bytes, ..)| bytes.start < offset), (offset..end, life, id));
+    }
+    placed.iter().for_each(|(bytes, _, id)| buffers[*id].memory = Memory::Arena(bytes.start));
+    placed.iter().map(|(bytes, ..)| bytes.end).max()
 }
 
 /// Puts each buffer in the tightest gap, and returns the arena's size.
