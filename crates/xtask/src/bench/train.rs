@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use xshell::{Cmd, cmd};
 
-use super::measure::{alternate, json_lines, json_lines_together, median};
+use super::measure::{alternate, json_lines_together, median};
 use super::report::table;
 use super::workload::{Mode, OTHERS, WORKLOADS, Workload};
 use crate::project::Project;
@@ -156,11 +156,13 @@ fn compare_memory(workloads: &[Workload], options: &Options) -> Result<()> {
     let python = peer.environment().python(project)?;
     let peak = |command: Cmd| -> Result<f64> {
         let inner = Command::from(command);
-        let outer =
-            cmd!(project.shell, "{python} -m bench.peak_memory").arg(inner.get_program()).args(inner.get_args());
-        json_lines(outer.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?)))))?
-            .pop()
-            .context("no figure")
+        // A child's peak starts at its parent's size, so the parent has to be a small one.
+        let outer = cmd!(project.shell, "time --format %M").arg(inner.get_program()).args(inner.get_args());
+        let report = outer
+            .envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))))
+            .ignore_stdout()
+            .read_stderr()?;
+        Ok(report.lines().next_back().context("no figure")?.parse::<f64>()? / 1e3)
     };
     let ours_at_start = peak(workloads[0].ringstep(options.modes[0], "trained").arg("--help"))?;
     let at_start = peak(workloads[0].peer(peer, &python).arg("--help"))?;
