@@ -203,6 +203,10 @@ fn is_exact(graph: &Graph, params: &[Tensor]) -> bool {
     values.iter().filter_map(|tensor| tensor.values::<f32>().ok()).flatten().all(|value| value.abs() < 20_000.0)
 }
 
+/// Processes, replicas and threads.
+const PATHS: [[usize; 3]; 8] = [[1, 1, 1], [1, 1, 3], [1, 2, 2], [1, 3, 1], [1, 7, 2], [1, 2, 4], [3, 1, 1], [2, 2, 2]];
+const TURNS: [usize; 5] = [1, 2, 1, 3, 1];
+
 #[test]
 fn every_path_gives_what_the_plain_evaluator_gives() {
     let (isas, mut checked) = (Isa::available(), 0);
@@ -215,12 +219,9 @@ fn every_path_gives_what_the_plain_evaluator_gives() {
         }
         checked += 1;
         let expected = graph.evaluate(&params).unwrap();
-        for (turn, (processes, replicas, threads)) in
-            [(1, 1, 1), (1, 1, 3), (1, 2, 2), (1, 3, 1), (1, 7, 2), (1, 2, 4), (3, 1, 1), (2, 2, 2)]
-                .into_iter()
-                .enumerate()
-        {
-            let path = Path { isa: isas[(seed as usize + turn) % isas.len()], batch, processes, replicas, threads };
+        for (variant, [processes, replicas, threads]) in (seed as usize..).zip(PATHS) {
+            let turns = TURNS[variant % TURNS.len()].min(batch / replicas / processes).max(1);
+            let path = Path { isa: isas[variant % isas.len()], batch, processes, replicas, threads, turns };
             for (index, (got, expected)) in path.run(&graph, &params).unwrap().iter().zip(&expected).enumerate() {
                 let same = got.shape() == expected.shape() && got.values::<f32>() == expected.values::<f32>();
                 assert!(

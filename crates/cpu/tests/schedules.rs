@@ -5,7 +5,7 @@ mod common;
 use common::Path;
 use expect_test::expect;
 use ringstep_cpu::{Threads, Workspace};
-use ringstep_ir::{BinaryOp, Builder, Graph, Indexing, Type, gradients};
+use ringstep_ir::{BinaryOp, Builder, Graph, Indexing, Shard, Type, gradients, suited_turns};
 use ringstep_tensor::{Code, DType, Tensor};
 
 fn floats(shape: &[usize]) -> Type {
@@ -112,6 +112,53 @@ fn each_replica_reduces_and_applies_its_own_slice_in_one_pass() {
 }
 
 #[test]
+fn a_turn_goes_forward_and_backward_before_the_next_begins() {
+    let (executable, gathers) = Path { batch: 8, replicas: 2, turns: 2, ..Path::single() }.compile(&training_step());
+    assert_eq!(gathers, 0);
+    expect![[r#"
+        float32[2, 6] @0 = dot(float32[2, 4] param0+16, float32[4, 6] param1)
+        for 12: t2 = add(@0, param3[2:0, 6:1]); t3 = relu(t2); t4 = mul(t3, t3); @64[12:0] add= t4; t7 = add(t3, t3); t8 = less(0, t3); t9 = select(t8, t7, 0); @0 = t9
+        float32[4, 6] @128 = dot(float32[4, 2] param0+16[4:1, 2:4], float32[2, 6] @0)
+        float32[2, 6] @0 = dot(float32[2, 4] param0+24, float32[4, 6] param1)
+        for 12: t2 = add(@0, param3[2:0, 6:1]); t3 = relu(t2); t4 = mul(t3, t3); @256[12:0] add= t4; t7 = add(t3, t3); t8 = less(0, t3); t9 = select(t8, t7, 0); @0 = t9
+        for 1: t2 = add(@64, @256); @64 = t2
+        sync 1
+        for 1: t3 = add(peer0.0, peer1.0); t4 = abs(t3); t5 = less(t4, inf); @256 = t5; @320 = t3
+        bool[] @384 = check<"the loss is {}">(bool[] @256, float32[] @320)
+        float32[4, 6] @256 = dot(float32[4, 2] param0+24[4:1, 2:4], float32[2, 6] @0) then t2 = add(@128, @256); @256 = t2
+        sync 3
+        for 12: t5 = mul(param2+12, 0.5); t6 = add(peer0.1+12, peer1.1+12); t7 = add(t5, t6); t8 = sub(param1+12, t7); param1+12 = t8; param2+12 = t7
+    "#]].assert_eq(&executable.schedules()[1].to_string());
+}
+
+/// Gradient descent on two layers of this width. With `centres`, the first one's mean over the batch is taken away.
+fn two_layers(batch: usize, width: usize, centres: bool) -> Graph {
+    let builder = Builder::default();
+    let [x, first, second] = [batch, width, width].map(|rows| builder.param(floats(&[rows, width])));
+    let hidden = x.dot(first).unwrap().tanh();
+    let hidden = if centres { hidden - hidden.sum(&[0]).unwrap() / batch as f64 } else { hidden };
+    let loss = hidden.dot(second).unwrap().square().reduce_all(BinaryOp::Add).unwrap();
+    let slopes = gradients(&[(loss, loss.literal(1.0))], &[first, second]).unwrap();
+    let updates = [(first - slopes[0].unwrap()).overwriting(1), (second - slopes[1].unwrap()).overwriting(2)];
+    builder.finish(updates.into()).unwrap()
+}
+
+#[test]
+fn turns_are_taken_only_where_they_save_memory_and_cost_no_speed() {
+    let plan = |batch, width, centres| {
+        let (graph, shard) = (two_layers(batch, width, centres), Shard::whole(batch));
+        let turns = suited_turns(&graph, &[true, false, false], Shard { replicas: 2, ..shard }, 2);
+        let executable = Path { batch, replicas: 2, threads: 2, turns, ..Path::single() }.compile(&graph).0;
+        (turns, executable.schedules()[0].arena_bytes)
+    };
+    let [(few, small), (many, large)] = [1 << 14, 1 << 18].map(|batch| plan(batch, 64, false));
+    assert!(few > 1 && many == 16 * few && large < small * 9 / 8, "{few} turns in {small}, {many} in {large}");
+    assert_eq!(plan(1 << 10, 64, false).0, 1, "it is in the cache anyway");
+    assert_eq!(plan(1 << 12, 1 << 11, false).0, 1, "every turn would read the large weights");
+    assert_eq!(plan(1 << 18, 64, true).0, 1, "no example can go on before all have come this far");
+}
+
+#[test]
 fn a_view_of_an_update_is_read_after_it_is_made_in_place() {
     let builder = Builder::default();
     let [x, total] = [(); 2].map(|()| builder.param(floats(&[4, 6])));
@@ -157,10 +204,10 @@ fn a_primitive_without_a_rule_gathers() {
 fn a_failed_check_leaves_every_variable_as_it_was() {
     let graph = training_step();
     let filled = |ty: &Type| Tensor::new(&ty.shape, &vec![1f32; ty.count()]).unwrap();
-    for (replicas, threads) in [(1, 1), (2, 2), (3, 1), (7, 2)] {
+    for (replicas, threads, turns) in [(1, 1, 1), (2, 2, 1), (3, 1, 1), (7, 2, 1), (1, 1, 4), (2, 2, 2)] {
         let mut params: Vec<_> = graph.params.iter().map(filled).collect();
         params[0].values_mut::<f32>().unwrap()[31] = f32::NAN;
-        let executable = Path { batch: 8, replicas, threads, ..Path::single() }.compile(&graph).0;
+        let executable = Path { batch: 8, replicas, threads, turns, ..Path::single() }.compile(&graph).0;
         let error = executable.run(&mut params, &mut Vec::new(), &mut Workspace::default(), &mut Threads::new(threads));
         assert_eq!(error.unwrap_err().message(), "the loss is NaN");
         assert_eq!(params[1..], graph.params[1..].iter().map(filled).collect::<Vec<_>>());

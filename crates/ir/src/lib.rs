@@ -30,7 +30,7 @@ pub use gradient::gradients;
 pub use graph::{Graph, Node, Output, Type, Value};
 pub use layout::{Layout, Run};
 pub use loops::Loop;
-pub use partition::{Partitioned, Shard, partition};
+pub use partition::{Partitioned, Shard, partition, suited_turns};
 pub use prim::{
     BinaryOp, Check, Collective, CompareOp, Conv, ConvPass, Indexing, Marker, Pool, PoolPass, Prim, Scan, Span,
     UnaryOp, Window,

@@ -133,6 +133,13 @@ impl Library {
         self.custom_gradient(captures::gradient_name(node)?)
     }
 
+    /// The op that runs a node, if it is no call of a function.
+    pub(crate) fn op_of(&self, node: &NodeDef) -> Option<&'static OpDef> {
+        let has_gradient =
+            || self.custom_gradient_of(node).is_some_and(|gradient| captures::takes_no_inputs(&gradient));
+        OpDef::find(if node.op == "IdentityN" && has_gradient() { "_CustomGradient" } else { &node.op })
+    }
+
     pub(crate) fn gradient_of(&self, function: &FunctionRef) -> Option<FunctionRef> {
         Some(FunctionRef { name: self.gradients.read().get(&function.name)?.clone(), attrs: function.attrs.clone() })
     }

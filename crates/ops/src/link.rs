@@ -294,7 +294,7 @@ impl Linker<'_> {
         // Placement is soft: a device that does not exist here, however it is spelt, means the caller's.
         let device = node.device.parse().ok().filter(|_| !node.device.is_empty()).map(Arc::new);
         let site = Site { device, after: after.into(), ..Site::named(&origin) };
-        let (signature, callee) = match OpDef::find(&node.op) {
+        let (signature, callee) = match self.library.op_of(node) {
             Some(op) if op.name().ends_with("PartitionedCall") => {
                 (op.signature(), Some(attrs.get("f").context(|| &origin)?))
             }

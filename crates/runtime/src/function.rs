@@ -67,6 +67,11 @@ impl Function {
         self.runner.rows_read(&Scope::of(&self.context), inputs)
     }
 
+    /// Frees the working memory that it keeps between calls. Its plans stay.
+    pub fn release_memory(&self) {
+        self.runner.release_memory();
+    }
+
     /// Describes the plans that have been made so far, in the order of the program.
     pub fn explain(&self) -> Result<Vec<PlanReport>> {
         Ok(self.runner.explain())

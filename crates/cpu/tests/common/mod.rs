@@ -17,11 +17,12 @@ pub struct Path {
     pub processes: usize,
     pub replicas: usize,
     pub threads: usize,
+    pub turns: usize,
 }
 
 impl Path {
     pub fn single() -> Self {
-        Self { isa: Isa::best(), batch: 0, processes: 1, replicas: 1, threads: 1 }
+        Self { isa: Isa::best(), batch: 0, processes: 1, replicas: 1, threads: 1, turns: 1 }
     }
 
     /// The executable, and the number of fallback gathers.
@@ -35,13 +36,20 @@ impl Path {
             graph.params.iter().enumerate().map(|(at, ty)| ty.shape.first() == Some(&self.batch) && !is_variable(at));
         let (batched, mut gathers): (Vec<_>, _) = (batched.collect(), 0);
         let replica = |replica| {
-            if self.replicas * self.processes == 1 {
+            if self.replicas * self.processes * self.turns == 1 {
                 return graph.clone();
             }
             let part = partition(
                 graph,
                 &batched,
-                Shard { batch: self.batch, replica, replicas: self.replicas, process, processes: self.processes },
+                Shard {
+                    batch: self.batch,
+                    replica,
+                    replicas: self.replicas,
+                    process,
+                    processes: self.processes,
+                    turns: self.turns,
+                },
             )
             .unwrap();
             part.graph.verify().unwrap();

@@ -5,7 +5,7 @@
 //! all of its own. Sums wait in a bucket until that is full or one of them is needed, and then travel as one
 //! message while the replicas go on computing.
 
-use ringstep_tensor::{DType, Result, Shape};
+use ringstep_tensor::{DType, Result, Shape, ensure};
 
 use super::narrow::Part;
 use super::{Shard, Split};
@@ -45,11 +45,17 @@ pub(super) struct Exchange<'b> {
     shares: usize,
     starts: usize,
     buckets: Vec<Bucket<'b>>,
+    is_closed: bool,
 }
 
 impl<'b> Exchange<'b> {
     pub fn new(shard: Shard) -> Self {
-        Self { shard, shares: 0, starts: 0, buckets: Vec::new() }
+        Self { shard, shares: 0, starts: 0, buckets: Vec::new(), is_closed: false }
+    }
+
+    /// One that refuses every exchange.
+    pub fn closed(shard: Shard) -> Self {
+        Self { is_closed: true, ..Self::new(shard) }
     }
 
     /// Whether anything has been exchanged.
@@ -59,6 +65,7 @@ impl<'b> Exchange<'b> {
 
     /// What each replica of this process holds in place of `own`, given its shape there.
     pub fn share(&mut self, own: Expr<'b>, shape_on: impl Fn(usize) -> Shape) -> Result<Vec<Expr<'b>>> {
+        ensure!(!self.is_closed, "nothing can be exchanged here");
         if self.shard.replicas == 1 {
             return Ok(vec![own.reshape(shape_on(0))?]);
         }

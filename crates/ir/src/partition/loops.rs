@@ -57,7 +57,7 @@ impl<'b> Pass<'b> {
             };
             let params: Vec<_> = scan.body.params.iter().zip(&*labels).map(param).collect();
             let mut pass = Pass::new(&scan.body, self.shard, &builder);
-            pass.run(|_, _, index| Ok((labels[index], params[index])))?;
+            pass.run(|pass, value| pass.place_any(value, |_, index| Ok((labels[index], params[index]))))?;
             let mut results: Vec<_> = scan.body.outputs.iter().map(|output| pass.label(output.value)).collect();
             let widens = |&carry: &usize| labels[carry] == Replicated && matches!(results[carry], Label::Split(_));
             let widened: Vec<_> = (0..scan.carries).filter(widens).collect();

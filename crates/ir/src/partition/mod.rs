@@ -12,6 +12,7 @@ mod exchange;
 mod loops;
 mod narrow;
 mod rules;
+mod turns;
 mod weights;
 
 use std::ops::Range;
@@ -22,6 +23,8 @@ use rustc_hash::FxHashMap;
 use self::exchange::{Exchange, Ticket};
 use self::loops::LoopOutputs;
 use self::narrow::{Narrower, Part};
+use self::turns::Turns;
+pub use self::turns::suited_turns;
 use crate::{BinaryOp, Builder, Expr, Graph, Output, Prim, Value};
 
 /// One replica's place among those that share a batch. Every process has the same number of replicas.
@@ -35,6 +38,8 @@ pub struct Shard {
     pub replicas: usize,
     pub process: usize,
     pub processes: usize,
+    /// In how many turns it takes its examples, of which it needs at least as many.
+    pub turns: usize,
 }
 
 /// An even share of `total` things, from the start of one of `count` takers to that of another. It may be empty.
@@ -43,9 +48,9 @@ fn even_share(total: usize, takers: Range<usize>, count: usize) -> Range<usize> 
 }
 
 impl Shard {
-    /// A replica of the only process.
-    pub fn local(batch: usize, replica: usize, replicas: usize) -> Self {
-        Self { batch, replica, replicas, process: 0, processes: 1 }
+    /// The only replica of the only process, which takes the batch in one turn.
+    pub fn whole(batch: usize) -> Self {
+        Self { batch, replica: 0, replicas: 1, process: 0, processes: 1, turns: 1 }
     }
 
     /// A replica's share of something that this process divides among its own.
@@ -117,18 +122,23 @@ pub struct Partitioned {
 /// The graph of one replica. The parameters marked in `batched` have the batch as their first axis.
 pub fn partition(graph: &Graph, batched: &[bool], shard: Shard) -> Result<Partitioned> {
     let builder = Builder::default();
-    let params: Vec<_> = graph.params.iter().map(|ty| builder.param(ty.clone())).collect();
+    let inputs = &inputs_of(graph, batched, &builder);
     let mut pass = Pass { updates_only: weights::updates_only(graph), ..Pass::new(graph, shard, &builder) };
-    pass.run(|pass, value, index| {
-        pass.whole[value.index()] = Some(params[index]);
-        match batched[index] {
-            true => Ok((Label::Split(Split::LEADING), params[index].slice_axis(0, shard.examples())?)),
-            false => Ok((Label::Replicated, params[index])),
-        }
+    let mut turns = (shard.turns > 1).then(|| Turns::begin(graph, shard, inputs, &builder));
+    pass.run(|pass, value| {
+        let joined = turns.as_mut().map_or(Ok(None), |turns| turns.advance(value, shard, inputs))?;
+        joined.map_or_else(|| pass.place_among(value, inputs), Ok)
     })?;
     builder.set_origin(None);
     let outputs = graph.outputs.iter().map(|output| pass.piece(output)).collect::<Result<_>>()?;
     Ok(Partitioned { graph: builder.finish(outputs)?, fallback_gathers: pass.fallback_gathers })
+}
+
+/// A parameter, and whether it has the batch as its first axis.
+type Input<'b> = (Expr<'b>, bool);
+
+fn inputs_of<'b>(graph: &Graph, batched: &[bool], builder: &'b Builder) -> Vec<Input<'b>> {
+    graph.params.iter().map(|ty| builder.param(ty.clone())).zip(batched.iter().copied()).collect()
 }
 
 struct Pass<'b> {
@@ -168,8 +178,8 @@ impl<'b> Pass<'b> {
         }
     }
 
-    /// Places every node. `param` gives what this replica holds of the parameter with an index.
-    fn run(&mut self, param: impl Fn(&mut Self, Value, usize) -> Result<(Label, Expr<'b>)>) -> Result<()> {
+    /// Has `place` give what this replica holds of each value in turn.
+    fn run(&mut self, mut place: impl FnMut(&mut Self, Value) -> Result<(Label, Expr<'b>)>) -> Result<()> {
         let graph = self.graph;
         // Between processes a sum leaves as soon as nothing linear can be done to it, to overlap what follows.
         let mut sends_early = vec![false; graph.nodes.len()];
@@ -180,28 +190,50 @@ impl<'b> Pass<'b> {
                 node.operands.iter().for_each(|operand| sends_early[operand.index()] = !is_linear);
             }
         }
-        for (value, node) in graph.iter() {
-            self.builder.set_origin(node.origin.clone());
-            let local = match (&node.prim, node.operands.first().map(|&first| (first, &graph[first].prim))) {
-                (&Prim::Param(index, _), _) => param(self, value, index)?,
-                (Prim::Scan(scan), _) => {
-                    let (local, outputs) = self.place_loop(node, scan)?;
-                    self.loops.insert(value, outputs);
-                    (Label::Replicated, local)
-                }
-                (read, Some((first, Prim::Scan(scan)))) => {
-                    let (label, read) =
-                        self.loops[&first][scan.output_of(read).expect("a finished loop has what is read")].clone();
-                    (label, self.local[first.index()].1.apply(read, &[])?)
-                }
-                _ => self.place_by_weights(value, node)?.map_or_else(|| self.place(node), Ok)?,
-            };
+        for (value, _) in graph.iter() {
+            let local = place(self, value)?;
             if local.0 == Label::Partial && sends_early[value.index()] {
                 self.tickets.insert(value, self.exchange.begin_fold(local.1, BinaryOp::Add)?);
             }
             self.local.push(local);
         }
         Ok(())
+    }
+
+    /// Places the next node. `param` gives what this replica holds of the parameter with an index.
+    fn place_any(
+        &mut self,
+        value: Value,
+        param: impl FnOnce(&mut Self, usize) -> Result<(Label, Expr<'b>)>,
+    ) -> Result<(Label, Expr<'b>)> {
+        let (graph, node) = (self.graph, &self.graph[value]);
+        self.builder.set_origin(node.origin.clone());
+        match (&node.prim, node.operands.first().map(|&first| (first, &graph[first].prim))) {
+            (&Prim::Param(index, _), _) => param(self, index),
+            (Prim::Scan(scan), _) => {
+                let (local, outputs) = self.place_loop(node, scan)?;
+                self.loops.insert(value, outputs);
+                Ok((Label::Replicated, local))
+            }
+            (read, Some((first, Prim::Scan(scan)))) => {
+                let (label, read) =
+                    self.loops[&first][scan.output_of(read).expect("a finished loop has what is read")].clone();
+                Ok((label, self.local[first.index()].1.apply(read, &[])?))
+            }
+            _ => self.place_by_weights(value, node)?.map_or_else(|| self.place(node), Ok),
+        }
+    }
+
+    /// The same for a node of the outermost graph, all of whose parameters every replica sees.
+    fn place_among(&mut self, value: Value, inputs: &[Input<'b>]) -> Result<(Label, Expr<'b>)> {
+        self.place_any(value, |pass, index| {
+            let (whole, is_batched) = inputs[index];
+            pass.whole[value.index()] = Some(whole);
+            match is_batched {
+                true => Ok((Label::Split(Split::LEADING), whole.slice_axis(0, pass.shard.examples())?)),
+                false => Ok((Label::Replicated, whole)),
+            }
+        })
     }
 
     fn label(&self, value: Value) -> Label {

@@ -39,9 +39,15 @@ pub(crate) fn outermost(file: &ModelFile, handles: &[Tensor]) -> Vec<(String, Te
     nodes.filter_map(|node| Some((node.name.clone(), value(node)?))).collect()
 }
 
-/// Turns each `IdentityN` whose gradient has all its tensors within reach into a `_CustomGradient`.
+/// Whether an `IdentityN` with this gradient is a `_CustomGradient` as it stands.
+pub(crate) fn takes_no_inputs(gradient: &CustomGradient) -> bool {
+    gradient.captures.iter().all(is_outermost)
+}
+
+/// Turns each other `IdentityN` whose gradient has all its tensors within reach into one. That copies its function.
 pub(crate) fn attach(functions: &mut Functions, gradients: &FxHashMap<String, CustomGradient>) {
     let mut sites = nodes(functions, |node| gradients.get(gradient_name(node)?).filter(|_| node.op == "IdentityN"));
+    sites.retain(|(_, gradient)| !takes_no_inputs(gradient));
     sites.sort_by(|a, b| a.0.cmp(&b.0));
     for (site, gradient) in sites {
         if let Some(inputs) = reach_all(functions, &site, gradient) {

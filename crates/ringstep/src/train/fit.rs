@@ -110,6 +110,7 @@ impl<'a> Fit<'a> {
             }
             Ok(())
         })?;
+        step.function.release_memory();
         self.restore_best()?;
         self.check_variables()?;
         std::mem::take(&mut self.destination).finish(model)?;

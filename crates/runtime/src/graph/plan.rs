@@ -2,7 +2,9 @@
 
 use ringstep_cpu::{Executable, Workspace};
 use ringstep_ir::schedule::Step;
-use ringstep_ir::{Graph, Hoisted, Node, Prim, Shard, hoist, partition, skip_unread_pixels, slice_batches};
+use ringstep_ir::{
+    Graph, Hoisted, Node, Prim, Shard, hoist, partition, skip_unread_pixels, slice_batches, suited_turns,
+};
 use ringstep_ops::{Compiled, Instruction, Place, Program, Source, list};
 use ringstep_tensor::{DType, Result, Tensor, error};
 use ringstep_threads::FlushDenormals;
@@ -100,12 +102,13 @@ fn find_batch(region: &Compiled) -> Option<(usize, Vec<bool>)> {
 }
 
 /// The graph of each of this process's replicas, or none if the batch is not shared; their fallback gathers; and
-/// [`Plan::rows_read`]. `replicas` gives their number for a batch size.
+/// [`Plan::rows_read`]. `replicas` gives their number for a batch size, and `turns` how many each takes.
 fn share_batch(
     region: &Compiled,
     graph: &Graph,
     budget: &Budget,
     replicas: impl FnOnce(usize) -> usize,
+    turns: impl FnOnce(&[bool], Shard) -> usize,
 ) -> Result<(Vec<Graph>, usize, Vec<std::ops::Range<usize>>)> {
     let (batch, mut batched) = find_batch(region).unwrap_or_default();
     batched.resize(graph.params.len(), false);
@@ -113,8 +116,10 @@ fn share_batch(
     // A failure ends the processes' group, so a plan that is expected to fail now and then runs whole on each.
     let (process, processes) = if batch > 1 && !region.is_speculative { budget.processes } else { (0, 1) };
     let (mut graphs, mut fallback_gathers) = (Vec::new(), 0);
-    for replica in (0..count).filter(|_| count * processes > 1) {
-        let partitioned = partition(graph, &batched, Shard { batch, replica, replicas: count, process, processes })?;
+    let mut shard = Shard { replicas: count, process, processes, ..Shard::whole(batch) };
+    shard.turns = turns(&batched, shard);
+    for replica in (0..count).filter(|_| count * processes * shard.turns > 1) {
+        let partitioned = partition(graph, &batched, Shard { replica, ..shard })?;
         graphs.push(partitioned.graph);
         fallback_gathers = partitioned.fallback_gathers;
     }
@@ -133,7 +138,7 @@ impl Plan {
             return Ok(Self::EMPTY);
         }
         if let Some(gpu) = scope.gpu().filter(|_| on_gpu::suits(region)) {
-            let (shared, fallback_gathers, rows_read) = share_batch(region, graph, budget, |_| 1)?;
+            let (shared, fallback_gathers, rows_read) = share_batch(region, graph, budget, |_| 1, |_, _| 1)?;
             let on_gpu = Some(on_gpu::compile(region, shared.first().unwrap_or(graph), gpu)?.into());
             return Ok(Self { executable: None, on_gpu, prologue: None, fallback_gathers, rows_read });
         }
@@ -148,8 +153,9 @@ impl Plan {
         let (prologue, rest) = hoist(graph, &steady)?.map(split).transpose()?.unzip();
         let graph = rest.as_ref().unwrap_or(graph);
         steady.resize(graph.params.len(), true);
-        let (graphs, fallback_gathers, rows_read) =
-            share_batch(region, graph, budget, |batch| budget.count_for(graph, batch, replicas))?;
+        let count = |batch| budget.count_for(graph, batch, replicas);
+        let turns = |batched: &[bool], shard| suited_turns(graph, batched, shard, budget.threads());
+        let (graphs, fallback_gathers, rows_read) = share_batch(region, graph, budget, count, turns)?;
         let graphs = if graphs.is_empty() { std::slice::from_ref(graph) } else { &graphs };
         let sliced = graphs.iter().map(slice_batches).collect::<Result<Option<Vec<_>>>>()?;
         let executable =

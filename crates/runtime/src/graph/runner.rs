@@ -86,6 +86,10 @@ impl Runner {
         result
     }
 
+    pub fn release_memory(&self) {
+        self.idle_frames.lock().clear();
+    }
+
     /// See [`Function::rows_read`](crate::Function::rows_read). The plan is kept for the calls that follow.
     pub fn rows_read(&self, scope: &Scope, inputs: &[Tensor]) -> Result<Vec<Range<usize>>> {
         let (mut frame, end) = (Frame::default(), self.program.instructions().len());
