@@ -14,6 +14,8 @@ use crate::{Builder, ConvPass, Expr, Graph, Node, Prim, Value};
 const LEAST_BYTES: usize = 3 << 20;
 /// A loop's steps multiply one row for each example, and fewer than this make thin products.
 const LEAST_EXAMPLES_IN_LOOP: usize = 32;
+/// The same for each of several threads that share those steps, and so wait for each other at every one.
+const LEAST_EXAMPLES_IN_SHARED_LOOP: usize = 128;
 /// What the turns hand on stays in memory, so it must be smaller than their activations by this factor.
 const SAVING: usize = 4;
 /// Each turn is planned by itself. This bounds the nodes of all together.
@@ -127,7 +129,12 @@ pub fn suited_turns(graph: &Graph, batched: &[bool], shard: Shard, threads: usiz
                 let whole = node.operands.iter().filter(|operand| !is_split(operand));
                 weights = whole.map(bytes).fold(weights, usize::saturating_add);
             }
-            Some(_) if matches!(node.prim, Prim::Scan(_)) => least_examples = LEAST_EXAMPLES_IN_LOOP,
+            Some(_) if matches!(node.prim, Prim::Scan(_)) => {
+                least_examples = match threads / shard.replicas {
+                    0 | 1 => LEAST_EXAMPLES_IN_LOOP,
+                    several => LEAST_EXAMPLES_IN_SHARED_LOOP * several,
+                }
+            }
             Some(_) => {}
         }
     }
