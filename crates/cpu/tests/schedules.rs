@@ -131,6 +131,14 @@ fn a_turn_goes_forward_and_backward_before_the_next_begins() {
     "#]].assert_eq(&executable.schedules()[1].to_string());
 }
 
+#[test]
+fn turns_add_up_half_precision_without_losing_terms() {
+    let (builder, ones) = (Builder::default(), Tensor::vector(&[1f32; 512]).cast(DType::BF16).unwrap());
+    let graph = builder.finish(vec![builder.param(Type::of(&ones)).sum(&[0]).unwrap().output()]).unwrap();
+    let sums = Path { batch: 512, turns: 512, ..Path::single() }.run(&graph, &[ones]).unwrap();
+    assert_eq!(sums[0].cast(DType::F32).unwrap().values::<f32>().unwrap(), [512.0]);
+}
+
 /// Gradient descent on two layers of this width. With `centres`, the first one's mean over the batch is taken away.
 fn two_layers(batch: usize, width: usize, centres: bool) -> Graph {
     let builder = Builder::default();

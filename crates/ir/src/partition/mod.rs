@@ -263,7 +263,8 @@ impl<'b> Pass<'b> {
                 None => self.exchange.all_reduce(term, BinaryOp::Add)?,
             },
             (_, (Label::Split(split), own)) => match self.viewed(value).filter(|_| self.is_at_hand(value)) {
-                Some(source) => self.replicated(source)?.apply(self.graph[value].prim.clone(), &[])?,
+                // It is not noted, so that exchanges do not depend on which nodes were left to turns.
+                Some(source) => return self.replicated(source)?.apply(self.graph[value].prim.clone(), &[]),
                 None => self.exchange.all_gather(own, split, self.shape(value))?,
             },
         };

@@ -3,7 +3,7 @@
 //! Only one turn's activations exist at a time, so they stay in the cache and the arena shrinks. A turn is the pass of
 //! a smaller replica that may not exchange anything. What it cannot place is left to the replica's own pass.
 
-use ringstep_tensor::Result;
+use ringstep_tensor::{DType, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::exchange::Exchange;
@@ -60,6 +60,7 @@ impl<'b> Turns<'b> {
         for turn in &mut earlier {
             for (value, _) in graph.iter() {
                 if let Some((Label::Partial, term)) = turn.advance(inputs) {
+                    let term = widened(term);
                     sums.entry(value).and_modify(|sum| *sum = *sum + term).or_insert(term);
                 }
             }
@@ -77,7 +78,7 @@ impl<'b> Turns<'b> {
         let whole = &node.ty.shape;
         let joined = match label {
             Label::Replicated => own,
-            Label::Partial => self.sums[&value] + own,
+            Label::Partial => (self.sums[&value] + widened(own)).cast(own.dtype()),
             Label::Split(split) => {
                 let parts = self.earlier.iter().chain([&self.last]).map(|Turn { pass, .. }| {
                     let part = pass.shard.part(split, whole, pass.shard.replica);
@@ -88,6 +89,11 @@ impl<'b> Turns<'b> {
         };
         Ok(Some((label, joined)))
     }
+}
+
+/// Half precision would lose a late turn's term beside the sum of the earlier ones.
+fn widened(term: Expr) -> Expr {
+    if matches!(term.dtype(), DType::F16 | DType::BF16) { term.cast(DType::F32) } else { term }
 }
 
 fn is_product(node: &Node) -> bool {
