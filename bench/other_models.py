@@ -3,6 +3,7 @@
 from keras import KerasTensor, layers
 
 BERT_WORDS = 30_522
+TAGGER_WORDS = 11_003
 
 
 def bert(x: KerasTensor) -> KerasTensor:
@@ -16,52 +17,58 @@ def bert(x: KerasTensor) -> KerasTensor:
     return layers.Dense(768, activation="tanh")(x[:, 0])
 
 
-def wavenet(x: KerasTensor) -> KerasTensor:
-    """Gated, dilated 1-D convolutions with skip connections."""
-    x, skips = layers.Conv1D(43, 1)(x), []
-    for dilation in (1, 2, 4, 8, 16):
-        signal, gate = (
-            layers.Conv1D(43, 2, padding="causal", dilation_rate=dilation, activation=name)(x)
-            for name in ("tanh", "sigmoid")
-        )
-        skips.append(layers.Conv1D(43, 1)(signal * gate))
-        x = x + skips[-1]
-    return layers.GlobalAveragePooling1D()(layers.ReLU()(layers.Add()(skips)))
+def cardiogram(x: KerasTensor) -> KerasTensor:
+    """A residual network of wide, strided 1-D convolutions, with squeeze and excitation."""
+
+    def conv(x: KerasTensor, width: int, size: int, stride: int = 1) -> KerasTensor:
+        return layers.BatchNormalization()(layers.Conv1D(width, size, stride, padding="same")(x))
+
+    x = layers.MaxPooling1D(3, 2)(layers.ReLU()(conv(x, 29, 15, 2)))
+    for width in (37, 59, 83):
+        inner = conv(layers.ReLU()(conv(x, width, 9, 2)), width, 7)
+        squeezed = layers.Dense(width // 4, activation="relu")(layers.GlobalAveragePooling1D(keepdims=True)(inner))
+        x = layers.ReLU()(conv(x, width, 1, 2) + inner * layers.Dense(width, activation="sigmoid")(squeezed))
+    return layers.GlobalMaxPooling1D()(x)
 
 
-def convnext(x: KerasTensor) -> KerasTensor:
-    for width, patch in ((35, 4), (67, 2)):
-        x = layers.LayerNormalization()(layers.Conv2D(width, patch, patch)(x))
-        for _ in range(2):
-            mixed = layers.LayerNormalization()(layers.DepthwiseConv2D(7, padding="same")(x))
-            x = x + layers.Dense(width)(layers.Dense(4 * width, activation="gelu")(mixed))
+def unet(x: KerasTensor) -> KerasTensor:
+    def conv(x: KerasTensor, width: int) -> KerasTensor:
+        return layers.Activation("silu")(layers.GroupNormalization(3)(layers.Conv2D(width, 3, padding="same")(x)))
+
+    fine = conv(x, 15)
+    middle = conv(layers.MaxPooling2D()(fine), 27)
+    x = conv(layers.MaxPooling2D()(middle), 51)
+    x = conv(layers.Concatenate()([layers.Conv2DTranspose(27, 3, 2, padding="same")(x), middle]), 27)
+    x = conv(layers.Concatenate()([layers.UpSampling2D(interpolation="bilinear")(x), fine]), 15)
     return layers.GlobalAveragePooling2D()(x)
 
 
-def inception(x: KerasTensor) -> KerasTensor:
-    def conv(x: KerasTensor, width: int, size: tuple[int, int]) -> KerasTensor:
-        return layers.ReLU()(layers.BatchNormalization()(layers.Conv2D(width, size, padding="same")(x)))
+def densenet(x: KerasTensor) -> KerasTensor:
+    def conv(x: KerasTensor, width: int, size: int) -> KerasTensor:
+        return layers.Conv2D(width, size, padding="same", use_bias=False)(layers.ReLU()(layers.BatchNormalization()(x)))
 
-    x = layers.MaxPooling2D(3, 2)(conv(x, 23, (5, 5)))
-    for width in (17, 31):
-        factored = conv(conv(conv(x, width, (1, 1)), width, (1, 7)), width + 2, (7, 1))
-        pooled = conv(layers.AveragePooling2D(3, 1, padding="same")(x), width - 4, (1, 1))
-        x = layers.Concatenate()([conv(x, width + 4, (1, 1)), conv(x, width, (3, 3)), factored, pooled])
+    x = layers.Conv2D(25, 7, 2, padding="same")(x)
+    for _ in range(2):
+        for _ in range(3):
+            x = layers.Concatenate()([x, conv(conv(x, 45, 1), 13, 3)])
+        x = layers.AveragePooling2D(2)(conv(x, x.shape[-1] // 2 + 1, 1))
     return layers.GlobalAveragePooling2D()(x)
 
 
-def video(x: KerasTensor) -> KerasTensor:
-    for width in (11, 21, 39):
-        x = layers.MaxPooling3D((1, 2, 2))(layers.LeakyReLU()(layers.Conv3D(width, 3, padding="same")(x)))
-    return layers.GlobalAveragePooling3D()(x)
+def xception(x: KerasTensor) -> KerasTensor:
+    x = layers.PReLU(shared_axes=(1, 2))(layers.Conv2D(19, 3, 2)(x))
+    for width, size, dilation in ((41, 3, 1), (73, 5, 1), (101, 3, 2)):
+        inner = layers.SeparableConv2D(width, size, padding="same", depth_multiplier=2, activation="elu")(x)
+        inner = layers.SeparableConv2D(width, size, padding="same", dilation_rate=dilation)(inner)
+        inner = layers.MaxPooling2D(3, 2, padding="same")(layers.BatchNormalization()(inner))
+        x = inner + layers.Conv2D(width, 1, 2)(x)
+    return layers.GlobalAveragePooling2D()(x)
 
 
-def mixer(x: KerasTensor) -> KerasTensor:
-    def perceptron(x: KerasTensor, hidden: int) -> KerasTensor:
-        return layers.Dense(x.shape[-1])(layers.Dropout(0.1)(layers.Dense(hidden, activation="gelu")(x)))
-
-    x = layers.Reshape((-1, 93))(layers.Conv2D(93, 5, 5)(x))
-    for _ in range(3):
-        x = x + layers.Permute((2, 1))(perceptron(layers.Permute((2, 1))(layers.LayerNormalization()(x)), 111))
-        x = x + perceptron(layers.LayerNormalization()(x), 277)
-    return layers.GlobalAveragePooling1D()(x)
+def tagger(x: KerasTensor) -> KerasTensor:
+    """Two bidirectional GRUs, pooled by attention."""
+    x = layers.SpatialDropout1D(0.2)(layers.Embedding(TAGGER_WORDS, 75)(x))
+    for width in (89, 53):
+        x = layers.Bidirectional(layers.GRU(width, return_sequences=True))(x)
+    weights = layers.Softmax(axis=1)(layers.Dense(1)(layers.Dense(33, activation="tanh")(x)))
+    return layers.Flatten()(layers.Dot(axes=1)([weights, x]))

@@ -79,10 +79,12 @@ WORKLOADS = {
     "recommender": Workload(recommender, partial(synthetic_ids, length=8, vocabulary=PRODUCTS), 512, 60),
 }
 OTHERS = {
-    "bert": Workload(other_models.bert, partial(synthetic_ids, length=77, vocabulary=other_models.BERT_WORDS), 3, 2),
-    "wavenet": Workload(other_models.wavenet, partial(synthetic_images, shape=(757, 2)), 13, 10),
-    "convnext": Workload(other_models.convnext, partial(synthetic_images, shape=(76, 60, 3)), 21, 10),
-    "inception": Workload(other_models.inception, partial(synthetic_images, shape=(47, 39, 3)), 23, 10),
-    "video": Workload(other_models.video, partial(synthetic_images, shape=(9, 27, 33, 3)), 7, 10),
-    "mixer": Workload(other_models.mixer, partial(synthetic_images, shape=(35, 45, 3)), 37, 10),
+    "bert": Workload(other_models.bert, partial(synthetic_ids, length=119, vocabulary=other_models.BERT_WORDS), 5, 2),
+    "cardiogram": Workload(other_models.cardiogram, partial(synthetic_images, shape=(2_501, 3)), 19, 10),
+    "unet": Workload(other_models.unet, partial(synthetic_images, shape=(68, 52, 3)), 9, 10),
+    "densenet": Workload(other_models.densenet, partial(synthetic_images, shape=(57, 71, 3)), 15, 10),
+    "xception": Workload(other_models.xception, partial(synthetic_images, shape=(83, 65, 3)), 11, 10),
+    "tagger": Workload(
+        other_models.tagger, partial(synthetic_ids, length=47, vocabulary=other_models.TAGGER_WORDS), 27, 10
+    ),
 }

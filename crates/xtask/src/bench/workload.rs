@@ -13,7 +13,7 @@ use crate::python::Environment;
 
 pub const WORKLOADS: [&str; 6] = ["mlp", "cnn", "resnet", "lstm", "transformer", "recommender"];
 /// Models with odd sizes. PyTorch has no twins of them.
-pub const OTHERS: [&str; 6] = ["bert", "wavenet", "convnext", "inception", "video", "mixer"];
+pub const OTHERS: [&str; 6] = ["bert", "cardiogram", "unet", "densenet", "xception", "tagger"];
 /// The first epoch warms up, and is not counted.
 const EPOCHS: &str = "4";
 
