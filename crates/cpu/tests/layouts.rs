@@ -71,6 +71,39 @@ fn rows_of_any_width_are_read_written_and_folded() {
 }
 
 #[test]
+fn scales_and_totals_of_each_example_hold_over_its_many_short_rows() {
+    for shape in [[3, 900, 3, 5], [2, 500, 3, 9], [3, 2100, 3, 1], [2, 97, 4, 16], [5, 4500, 1, 1], [2, 40, 5, 37]] {
+        let [examples, _, groups, width] = shape;
+        let builder = &Builder::default();
+        let [x, by_group, by_channel, shared] =
+            [shape, [examples, 1, groups, 1], [examples, 1, groups, width], [1, 1, groups, width]]
+                .map(|shape| floats(builder, &shape));
+        let y = (x - by_group) * by_channel + shared;
+        let mut outputs = vec![Expr::concat(&[y, x * by_group], 3).unwrap()];
+        for axes in [&[1][..], &[1, 3], &[0, 1], &[1, 2, 3]] {
+            outputs.extend([BinaryOp::Add, BinaryOp::Max].map(|op| y.reduce(op, axes).unwrap()));
+        }
+        // Alone, an output is not held to the rows of the others.
+        for chosen in [&outputs[..], &outputs[..1], &outputs[1..3], &outputs[3..5]] {
+            check(&builder.finish(chosen.iter().copied().map(Expr::output).collect()).unwrap(), 1);
+        }
+    }
+}
+
+#[test]
+fn a_product_is_scaled_and_totalled_by_example() {
+    for [examples, rows, groups, width] in [[3, 700, 3, 5], [4, 333, 6, 4]] {
+        let builder = &Builder::default();
+        let [x, weights, by_group] = [&[examples * rows, 20][..], &[20, groups * width], &[examples, 1, groups, 1]]
+            .map(|shape| floats(builder, shape));
+        let y = x.dot(weights).unwrap().reshape([examples, rows, groups, width]).unwrap() * by_group;
+        for outputs in [vec![y.output()], vec![y.output(), y.sum(&[1, 3]).unwrap().output()]] {
+            check(&builder.finish(outputs).unwrap(), 1);
+        }
+    }
+}
+
+#[test]
 fn more_live_values_than_registers_are_kept_in_memory() {
     let builder = &Builder::default();
     let x = floats(builder, &[77]);

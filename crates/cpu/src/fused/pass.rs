@@ -10,7 +10,7 @@ use ringstep_kernels::SimdTask;
 
 use super::machine::{self, MAX_TILE, TILE_VECTORS};
 use super::sparse::Sparse;
-use super::stream::{Kind, Stream, Walk};
+use super::stream::{Cycle, Kind, Stream, Walk};
 use super::{CHUNK, Cursor, Engine, Fused, fold};
 use crate::view::{Bases, Pointer};
 
@@ -122,12 +122,28 @@ impl Pass<'_> {
     #[inline(always)]
     fn extent(&self, start: usize, tile: usize) -> (usize, usize) {
         let Fused { streams, chunk, engine, .. } = self.fused;
-        let (rest, width) = ((self.positions.end - start).min(*chunk), streams.width);
+        let in_spans = streams.spans.iter().map(|span| span - start % span);
+        let (rest, width) = (in_spans.fold((self.positions.end - start).min(*chunk), usize::min), streams.width);
         let column = if start < width { start } else { start % width };
         match engine {
             Engine::Machine(_) if rest >= tile => (1, rest - rest % tile),
             _ if column > 0 || rest <= width => (1, rest.min(width - column)),
             _ => (rest.min(streams.plane - start % streams.plane) / width, width),
+        }
+    }
+
+    /// Fills a stream's buffer with the cycle of the span that `start` is in.
+    #[inline(always)]
+    fn lay_out(&self, stream: &Stream, cycle: Cycle, start: usize) {
+        let len = cycle.laid_out_len().min(cycle.period + self.positions.len());
+        // SAFETY: a pass owns its part's scratch, and its kernel is being run.
+        let buffer = unsafe { self.buffer(stream.stage, len) };
+        // SAFETY: as above.
+        unsafe { stream.gather(self.bases, start - start % cycle.span, &mut buffer[..cycle.period]) };
+        let mut filled = cycle.period;
+        while filled < len {
+            buffer.copy_within(..filled.min(len - filled), filled);
+            filled *= 2;
         }
     }
 
@@ -154,14 +170,20 @@ impl Pass<'_> {
                     Kind::Gathered => stream.gather(self.bases, start, self.buffer(stream.stage, len)),
                     Kind::Repeating(1) => cursor = Cursor { start: self.shared_scratch(stream.stage), step: 0 },
                     Kind::Repeating(period) => cursor.start = self.shared_scratch(stream.stage + start % period),
+                    &Kind::Cycling(cycle) => {
+                        if start == self.positions.start || start.is_multiple_of(cycle.span) {
+                            self.lay_out(stream, cycle, start);
+                        }
+                        cursor.start = self.own_scratch(stream.stage + start % cycle.period)
+                    }
                     Kind::Sparse(sparse) => sparse.add(
                         self.table(sparse),
                         stream.view.read(self.bases),
                         start,
                         self.buffer(stream.stage, len),
                     ),
-                    Kind::Folded { period: Some(period), is_staged: false, .. } => {
-                        cursor.start = self.own_scratch(stream.columns + start % period)
+                    Kind::Folded { cycle: Some(cycle), is_staged: false, .. } => {
+                        cursor.start = self.own_scratch(stream.columns + start % cycle.period)
                     }
                     Kind::Direct { .. } | Kind::Scattered | Kind::Folded { .. } => {}
                 }
@@ -179,10 +201,11 @@ impl Pass<'_> {
                     }
                     Kind::Scattered => stream.scatter(self.bases, start, self.buffer(stream.stage, len)),
                     Kind::Sparse(sparse) => sparse.clear(self.table(sparse), start, self.buffer(stream.stage, len)),
-                    &Kind::Folded { op, period, is_staged: true } => {
-                        let (layout, start, totals) = match period {
-                            Some(period) => {
-                                (&flat(period + CHUNK), start % period, self.buffer(stream.columns, period + CHUNK))
+                    &Kind::Folded { op, cycle, is_staged: true } => {
+                        let (layout, start, totals) = match cycle {
+                            Some(cycle) => {
+                                let len = cycle.laid_out_len();
+                                (&flat(len), start % cycle.period, self.buffer(stream.columns, len))
                             }
                             None => (&stream.view.layout, start, self.totals(stream)),
                         };
@@ -194,11 +217,12 @@ impl Pass<'_> {
         }
     }
 
-    /// Moves a reduction's column totals to its result.
+    /// Moves a reduction's column totals to its result. They are those of the span that `position` is in.
     #[inline(always)]
-    fn flush<S: Simd>(&self, simd: S, stream: &Stream, op: BinaryOp, period: usize) {
+    fn flush<S: Simd>(&self, simd: S, stream: &Stream, op: BinaryOp, cycle: Cycle, position: usize) {
+        let Cycle { period, span } = cycle;
         // SAFETY: a pass owns its part's scratch and totals.
-        let (columns, totals) = unsafe { (self.buffer(stream.columns, period + CHUNK), self.totals(stream)) };
+        let (columns, totals) = unsafe { (self.buffer(stream.columns, cycle.laid_out_len()), self.totals(stream)) };
         // Halving first keeps the number of roundings in the running total small.
         let mut len = columns.len();
         while len > period {
@@ -206,7 +230,7 @@ impl Pass<'_> {
             fold::fold(simd, op, rest, &flat(rest.len()), 0, kept);
             len = kept.len();
         }
-        fold::fold(simd, op, &columns[..len], &stream.view.layout, 0, totals);
+        fold::fold(simd, op, &columns[..len], &stream.view.layout, position - position % span, totals);
         columns.fill(fold::identity(op));
     }
 }
@@ -229,9 +253,9 @@ impl SimdTask for Pass<'_> {
             }
             for stream in &streams.all {
                 match stream.kind {
-                    Kind::Folded { op, period, .. } => {
+                    Kind::Folded { op, cycle, .. } => {
                         self.totals(stream).fill(fold::identity(op));
-                        self.buffer(stream.columns, period.map_or(0, |period| period + CHUNK)).fill(fold::identity(op));
+                        self.buffer(stream.columns, cycle.map_or(0, Cycle::laid_out_len)).fill(fold::identity(op));
                     }
                     Kind::Sparse(_) => self.buffer(stream.stage, CHUNK.min(*count)).fill(0.0),
                     _ => {}
@@ -243,12 +267,13 @@ impl SimdTask for Pass<'_> {
             let (rows, width) = self.extent(start, TILE_VECTORS * S::f32s::LEN);
             self.chunk(simd, start, (rows, width));
             (start, chunks) = (start + rows * width, chunks + 1);
-            if chunks % FLUSH_INTERVAL != 0 && start < self.positions.end {
+            let is_due = chunks % FLUSH_INTERVAL == 0 || start == self.positions.end;
+            if !is_due && !streams.spans.iter().any(|&span| start.is_multiple_of(span)) {
                 continue;
             }
             for stream in &streams.all {
-                if let Kind::Folded { op, period: Some(period), .. } = stream.kind {
-                    self.flush(simd, stream, op, period);
+                if let Kind::Folded { op, cycle: Some(cycle), .. } = stream.kind {
+                    self.flush(simd, stream, op, cycle, start - 1);
                 }
             }
         }

@@ -27,17 +27,51 @@ pub(super) enum Kind {
     },
     /// The same elements again after this many positions. They are laid out once, for a chunk at any phase.
     Repeating(usize),
+    /// A load that repeats only within each span, such as an example's own scales. Each part lays it out for each span.
+    Cycling(Cycle),
     /// Any other load.
     Gathered,
     /// Any other store.
     Scattered,
     Sparse(Box<Sparse>),
-    /// A reduction. One whose result repeats, with this period, is first totalled by column.
+    /// A reduction. One whose result repeats is first totalled by column.
     Folded {
         op: BinaryOp,
-        period: Option<usize>,
+        cycle: Option<Cycle>,
         is_staged: bool,
     },
+}
+
+/// Within each `span` of positions, the same elements come again after `period`.
+#[derive(Clone, Copy)]
+pub(super) struct Cycle {
+    pub period: usize,
+    pub span: usize,
+}
+
+impl Cycle {
+    /// The cycle of a layout's outermost broadcast axis that has a short enough period.
+    fn of(layout: &Layout) -> Option<Self> {
+        let mut period = layout.count();
+        for &(size, stride) in &layout.axes {
+            let span = period;
+            period = span.checked_div(size)?;
+            if stride == 0 && period <= MAX_PERIOD {
+                return Some(Self { period, span });
+            }
+        }
+        layout.axes.is_empty().then_some(Self { period: 1, span: 1 })
+    }
+
+    /// The floats that hold it for a chunk at any phase.
+    pub fn laid_out_len(self) -> usize {
+        self.period + CHUNK
+    }
+
+    /// Whether a span repays laying it out, or moving its column totals to the result.
+    fn is_long(self) -> bool {
+        self.span > 4 * self.laid_out_len()
+    }
 }
 
 /// How the code moves through a stream.
@@ -73,15 +107,8 @@ pub(super) struct Streams {
     pub width: usize,
     /// Positions in a stretch of rows that are evenly spaced in every stream.
     pub plane: usize,
-}
-
-/// After how many positions a layout repeats itself.
-fn period(layout: &Layout) -> Option<usize> {
-    match layout.axes[..] {
-        [] => Some(1),
-        [(repeats, 0), ..] => Some(layout.count() / repeats).filter(|&period| period <= MAX_PERIOD),
-        _ => None,
-    }
+    /// No chunk goes past a multiple of one of these, where a cycle ends.
+    pub spans: Vec<usize>,
 }
 
 /// The size of the innermost axis, if the code can walk it.
@@ -93,9 +120,13 @@ fn walkable(layout: &Layout) -> Option<usize> {
 /// The length of the rows: as long as the operands allow, or all positions if rows would gain nothing.
 fn row_width(count: usize, layouts: &[&Layout]) -> usize {
     let strided = || layouts.iter().filter(|layout| layout.axes.len() > 1 && walkable(layout).is_some());
-    let width = strided().filter_map(|layout| walkable(layout)).fold(count, gcd);
-    let can_be_laid_out = count > 4 * CHUNK && strided().all(|layout| period(layout).is_some());
-    if width < MIN_ROW || (width < LONG_ROW && can_be_laid_out) { count } else { width }
+    let mut width = strided().filter_map(|layout| walkable(layout)).fold(count, gcd);
+    if width < LONG_ROW && count > 4 * CHUNK {
+        let can_be_laid_out = |layout| Cycle::of(layout).is_some_and(|cycle| cycle.span == count || cycle.is_long());
+        let in_place = strided().filter(|layout| !can_be_laid_out(layout));
+        width = in_place.filter_map(|layout| walkable(layout)).fold(count, gcd);
+    }
+    if width < MIN_ROW { count } else { width }
 }
 
 /// Reserves whole tiles at the end of a scratch space of `len` floats.
@@ -112,24 +143,28 @@ impl Streams {
         let walked = located.iter().filter(|(op, ..)| !matches!(op, Op::Sparse { .. }));
         let layouts: Vec<_> = walked.map(|(.., view)| &view.layout).collect();
         let (width, mut plane) = (if is_native { row_width(count, &layouts) } else { count }, count);
-        let mut all = Vec::new();
+        let (mut all, mut spans) = (Vec::new(), Vec::new());
         for (op, access, view) in located {
             let (layout, is_bool) = (&view.layout, access.dtype == DType::Bool);
             let fits = match is_native {
                 true => walkable(layout).is_some_and(|size| size.is_multiple_of(width)),
                 false => layout.is_contiguous() && !is_bool,
             };
-            let kind = match (op, period(layout)) {
+            let kind = match (op, Cycle::of(layout)) {
                 (Op::Sparse { indices, rows }, _) => Kind::Sparse(Sparse::new(count, indices, rows, locator).into()),
-                (&Op::Reduce(op, ..), period) => {
-                    let period = period.filter(|&period| count > 4 * (period + CHUNK));
-                    Kind::Folded { op, period, is_staged: !is_native || (period.is_none() && !fits) }
+                (&Op::Reduce(op, ..), cycle) => {
+                    let cycle = cycle.filter(|cycle| cycle.is_long() && (cycle.span == count || !fits));
+                    Kind::Folded { op, cycle, is_staged: !is_native || (cycle.is_none() && !fits) }
                 }
                 _ if fits => Kind::Direct { is_load: matches!(op, Op::Load(_)) },
                 (Op::Store(..), _) => Kind::Scattered,
-                (_, Some(period)) => Kind::Repeating(period),
-                (_, None) => Kind::Gathered,
+                (_, Some(cycle)) if cycle.span == count => Kind::Repeating(cycle.period),
+                (_, Some(cycle)) if cycle.is_long() => Kind::Cycling(cycle),
+                _ => Kind::Gathered,
             };
+            if let Kind::Cycling(cycle) | Kind::Folded { cycle: Some(cycle), .. } = kind {
+                spans.extend(Some(cycle.span).filter(|span| *span < count && !spans.contains(span)));
+            }
             let in_product = product == Some(access.buffer);
             let (walk, row_step) = (Walk::Along, (width * size_of::<f32>()) as isize);
             let mut stream =
@@ -139,14 +174,14 @@ impl Streams {
             }
             all.push(stream);
         }
-        Self { all, width, plane }
+        Self { all, width, plane, spans }
     }
 }
 
 impl Stream {
     /// Whether the code reaches the operand itself, or for a reduction its part's result.
     pub fn is_in_place(&self) -> bool {
-        matches!(self.kind, Kind::Direct { .. } | Kind::Folded { period: None, is_staged: false, .. })
+        matches!(self.kind, Kind::Direct { .. } | Kind::Folded { cycle: None, is_staged: false, .. })
     }
 
     pub fn element_size(&self) -> usize {
@@ -193,14 +228,15 @@ impl Stream {
         self.stage = match &mut self.kind {
             Kind::Direct { .. } => reserve(part_len, MAX_TILE),
             Kind::Repeating(period) => reserve(shared_len, *period + chunk + MAX_TILE),
+            Kind::Cycling(cycle) => reserve(part_len, cycle.laid_out_len() + MAX_TILE),
             Kind::Sparse(sparse) => {
                 sparse.table = reserve(shared_len, sparse.table_len());
                 reserve(part_len, chunk + MAX_TILE)
             }
             _ => reserve(part_len, chunk),
         };
-        if let Kind::Folded { period, .. } = self.kind {
-            self.columns = reserve(part_len, period.map_or(0, |period| period + CHUNK));
+        if let Kind::Folded { cycle, .. } = self.kind {
+            self.columns = reserve(part_len, cycle.map_or(0, Cycle::laid_out_len));
             self.private = reserve(part_len, if parts > 1 { self.result_len() } else { 0 });
         }
     }
