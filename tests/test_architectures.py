@@ -32,6 +32,14 @@ def depthwise():
     return image, layers.GlobalMaxPooling2D()(x * gate)
 
 
+def group_norms():
+    """Large enough for each example's scales and totals to be laid out."""
+    image = keras.Input((37, 29, 3), name="image")
+    fine = layers.Activation("silu")(layers.GroupNormalization(3)(layers.Conv2D(15, 3, padding="same")(image)))
+    x = layers.GroupNormalization(-1)(layers.Conv2D(7, 3, padding="same", use_bias=False)(fine))
+    return image, layers.GlobalAveragePooling2D()(layers.Concatenate()([layers.ELU()(x), fine]))
+
+
 def sequence_convolutions():
     signal = keras.Input((23, 3), name="signal")
     x = layers.Conv1D(6, 5, padding="causal", activation="relu")(signal)
@@ -76,6 +84,7 @@ def custom_gradient():
 ARCHITECTURES = [
     odd_convolutions,
     depthwise,
+    group_norms,
     sequence_convolutions,
     several_inputs,
     frozen_layer,
