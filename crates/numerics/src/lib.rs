@@ -22,6 +22,7 @@ pub mod banded;
 pub mod direct;
 pub mod fourier;
 pub mod functions;
+pub mod histogram;
 mod matrix;
 mod small;
 pub mod special;

@@ -56,6 +56,7 @@ def searches():
         NUMBERS, lambda t: call("HistogramFixedWidth", values(4, 9, dtype=t, high=9), np.array([1, 7], t), 4)
     )
     yield from (call("HistogramFixedWidth", x, F([-1, 1]), 8, dtype=np.int64) for x in (SPECIAL[1:], values(0), F(0)))
+    yield call("HistogramFixedWidth", values(3, 13_001), F([-2, 2.5]), 37)
     yield refused("NaN", "HistogramFixedWidth", SPECIAL, F([-1, 1]), 8)
     yield refused("value_range", "HistogramFixedWidth", values(3), F([1, 1]), 8)
     yield refused("nbins", "HistogramFixedWidth", values(3), F([0, 1]), 0)

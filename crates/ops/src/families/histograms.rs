@@ -1,7 +1,8 @@
 //! Counting values into bins.
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::{cast_slice_mut, from_bytes};
 use ringstep_ir::{BinaryOp, Expr, Indexing, Routine, Type};
+use ringstep_numerics::{Scalar, histogram::fill};
 use ringstep_tensor::{DType, Result, ensure};
 
 use super::common::natural;
@@ -41,31 +42,20 @@ fn histogram<'b>(cx: &mut Lowering<'_, 'b>) -> Result<()> {
     let (range, bins, count) = (range.cast(DType::F64), bins as usize, values.count());
     let (low, high) = (range.slice_axis(0, 0..1)?, range.slice_axis(0, 1..2)?);
     cx.check(low.less(high), high, "value_range must rise, but it ends at {}")?;
-    let is_single = values.dtype() == DType::F32;
-    let values = if is_single { values } else { values.cast(DType::F64) }.reshape([count])?;
+    let (values, scalar) = match values.reshape([count])? {
+        flat if flat.dtype() == DType::F32 => (flat, Scalar::F32),
+        flat => (flat.cast(DType::F64), Scalar::F64),
+    };
     // Threads take blocks of values, each so long that adding up its bins is little beside filling them.
     let block = (16 * bins).clamp(1 << 14, 1 << 30);
     let count_blocks = |first: usize, [blocks, len]: [usize; 2]| -> Result<Expr<'b>> {
         let own = values.slice_axis(0, first..first + blocks * len)?.reshape([blocks, len])?;
-        let compute = if is_single { fill_bins::<f32> } else { fill_bins::<f64> };
+        let compute =
+            move |x: &[&[u8]], counts: &mut [u8]| fill(scalar, x[0], *from_bytes(x[1]), cast_slice_mut(counts));
         let routine = Routine::new("histogram", Type::new(DType::I32, [bins + 1]), compute).costing(4 * len / bins + 1);
         routine.over(1, &[own.stop_gradient()], &[range.stop_gradient()])?.cast(dtype).sum(&[0])?.reshape([bins + 1])
     };
     let counts = count_blocks(0, [count / block, block])? + count_blocks(count - count % block, [1, count % block])?;
     cx.check(counts.slice_axis(0, bins..bins + 1)?.equal(0.0), range.literal(f64::NAN), "cannot count the value {}")?;
     cx.output(counts.slice_axis(0, 0..bins)?)
-}
-
-/// Counts the values in the first operand over the range in the second. One more bin, the last, counts NaNs.
-fn fill_bins<T: Pod + Into<f64>>(operands: &[&[u8]], result: &mut [u8]) {
-    let (range, counts) = (cast_slice::<_, f64>(operands[1]), cast_slice_mut::<_, i32>(result));
-    let bins = counts.len() - 1;
-    let (low, step, last) = (range[0], (range[1] - range[0]) / bins as f64, bins as f64 - 1.0);
-    counts.fill(0);
-    for &value in cast_slice::<_, T>(operands[0]) {
-        let value: f64 = value.into();
-        let place = (value - low) / step;
-        let place = if place > last { last } else { place };
-        counts[if value.is_nan() { bins } else { place as u32 as usize }] += 1;
-    }
 }
