@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 Call = Callable[[], object]
-TURNS, SECONDS_A_TURN = 3, 0.015
+TURNS, SECONDS_A_TURN = 9, 0.015
 
 
 def time_turn(call: Call) -> float:
