@@ -15,7 +15,6 @@ pub(super) type Fold = fn(Isa, &[u8], &Layout, usize, &mut [u8]);
 /// The dtype in which elements of this one are totalled, and how, if there is a loop for that.
 pub(super) fn find(op: BinaryOp, dtype: DType) -> Option<(DType, Fold)> {
     let wide = match dtype {
-        DType::F16 | DType::BF16 | DType::F32 if matches!(op, BinaryOp::Max | BinaryOp::Min) => DType::F32,
         DType::I8 | DType::I16 | DType::U8 | DType::U16 => DType::I32,
         _ if dtype.is_float() => DType::F64,
         _ => dtype,
@@ -31,7 +30,6 @@ pub(super) fn find(op: BinaryOp, dtype: DType) -> Option<(DType, Fold)> {
     }
     match wide {
         DType::Bool => folds!([Bool Bool], [And Or]),
-        DType::F32 => folds!([F32 f32], [Max Min]),
         _ => folds!([F64 f64, I32 i32, I64 i64], [Add Mul Max Min]),
     }
 }
